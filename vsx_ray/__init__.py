@@ -1,0 +1,1 @@
+"""Ablation sweeps that teach vision-language models to read sensor images."""

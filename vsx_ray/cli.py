@@ -1,0 +1,30 @@
+"""The `vsx` command."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from vsx_ray.errors import VsxError
+
+# Each is a module of `vsx_ray.commands` with a function `command`.
+COMMANDS = ["sweep", "eval", "score", "check", "render", "build", "review", "ask", "export", "report", "ui", "init", "cache"]  # fmt: skip
+
+app = typer.Typer(
+    help="Ablation sweeps that teach vision-language models to read sensor images.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for name in COMMANDS:
+    if (__import__("pathlib").Path(__file__).parent / "commands" / f"{name}.py").exists():
+        app.command(name)(import_module(f"vsx_ray.commands.{name}").command)
+app.callback()(lambda: None)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="vsx")
+    except VsxError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""The question record, its readers, sensor images and sampling."""

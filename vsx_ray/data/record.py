@@ -1,0 +1,34 @@
+"""The question record, which serves training and evaluation alike."""
+
+from dataclasses import dataclass
+
+from vsx_ray.config.sensors import Display
+from vsx_ray.storage import Location
+
+PERCEPTION = ("existence", "counting", "position", "description")
+UNDERSTANDING = ("contextual", "sensor_understanding")
+TASKS = PERCEPTION + UNDERSTANDING
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    """An image file and the rule that turns it into 8-bit RGB. `data.images.render` gives the pixels."""
+
+    file: Location
+    display: Display
+    # A hash of the rendered pixels and their size: equal keys mean that a model sees the same picture.
+    key: str
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    id: str
+    picture: Picture
+    sensor: str
+    task: str
+    question: str
+    answer: str
+    negatives: tuple[str, ...]

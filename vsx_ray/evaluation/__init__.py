@@ -1,0 +1,1 @@
+"""Benchmarks, protocols and the reading of replies."""

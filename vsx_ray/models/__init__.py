@@ -1,0 +1,1 @@
+"""Vision-language models behind one primitive: the log-probs of continuations."""

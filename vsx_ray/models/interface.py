@@ -1,0 +1,44 @@
+"""What evaluation and question writing need of a model, local or served. Loads no torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from vsx_ray.data.record import Picture
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """One user turn: text and pictures in order. `id` names it in error messages."""
+
+    id: str
+    parts: tuple[str | Picture, ...]
+
+    @property
+    def pictures(self) -> tuple[Picture, ...]:
+        return tuple(part for part in self.parts if isinstance(part, Picture))
+
+
+@dataclass(frozen=True, slots=True)
+class Continuations:
+    """Replies to one prompt whose likelihood is wanted."""
+
+    prompt: Prompt
+    answers: tuple[str, ...]
+    # Whether the end-of-turn token is part of each answer.
+    ends_turn: bool = True
+
+
+class Likelihood(NamedTuple):
+    logprob: float
+    tokens: int
+
+
+class Model(Protocol):
+    """Both methods batch their own work and keep the order given. Put one picture's prompts side by side."""
+
+    def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[str]:
+        """The greedy reply to each prompt, untrimmed."""
+
+    def likelihoods(self, batch: Sequence[Continuations]) -> list[list[Likelihood]]:
+        """The summed log-prob and the token count of each answer."""
