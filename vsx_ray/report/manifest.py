@@ -1,0 +1,72 @@
+"""`sweep.json`: what a sweep ran. With the predictions and steps beside it, it is all that a report needs."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from vsx_ray.config.report import ReportSettings
+from vsx_ray.errors import VsxError
+from vsx_ray.storage import Location
+
+MANIFEST_FILE = "sweep.json"
+
+
+class BenchmarkInfo(BaseModel):
+    name: str
+    layout: str
+    source: str
+    # Set on a blind pass: the benchmark whose pictures were blanked.
+    blind_of: str | None = None
+
+
+class CellInfo(BaseModel):
+    cell: str
+    # A content hash of the cell's training and evaluations.
+    key: str
+    status: Literal["done", "failed", "pending"] = "pending"
+    error: str | None = None
+    model: str
+    objective: str
+    k: int | None = None
+    n: int | None = None
+    seed: int | None = None
+    protocol: str
+    # The other swept keys that apply to this cell, dotted.
+    swept: dict[str, Any] = {}
+    # The name of this cell's untrained base cell.
+    base: str
+    params: dict[str, Any] = {}
+    adapter: str | None = None
+    mlflow_run_id: str | None = None
+    train_seconds: float | None = None
+    eval_seconds: float | None = None
+
+
+class Manifest(BaseModel):
+    name: str
+    output: str
+    command: str = ""
+    settings: dict[str, Any] = {}
+    report: ReportSettings = ReportSettings()
+    versions: dict[str, str] = {}
+    synthetic: bool = False
+    notes: list[str] = []
+    benchmarks: list[BenchmarkInfo] = []
+    cells: list[CellInfo] = []
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} (synthetic data)" if self.synthetic else self.name
+
+    @classmethod
+    def read(cls, folder: Location) -> "Manifest":
+        file = folder / MANIFEST_FILE
+        if not file.exists():
+            raise VsxError(f"{folder} has no {MANIFEST_FILE}. Name a sweep's folder: <output>/<name>.")
+        try:
+            return cls.model_validate(file.read_record())
+        except (ValidationError, ValueError, KeyError) as error:
+            raise VsxError(f"{file} is damaged. Run the sweep again to rewrite it.\n{error}") from error
+
+    def write(self, folder: Location) -> None:
+        (folder / MANIFEST_FILE).write_record(self.model_dump(mode="json"))
