@@ -1,13 +1,55 @@
 """The `sensors` block: what a sensor measures and how its readings become a picture."""
 
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeInt, Strict, model_validator
+
 from vsx_ray.config.section import Section
+
+# YAML and JSON write these as lists, which strict mode would not take for tuples.
+Interval = Annotated[tuple[float, float], Strict(False)]
+Bands = Annotated[tuple[NonNegativeInt, ...], Strict(False), Field(min_length=1, max_length=3)]
 
 
 class Display(Section):
     """How readings become 8-bit pixels."""
 
+    # The readings shown as black and white. Without it, each image is stretched over its own readings.
+    range: Interval | None = None
+    # Stretch between these percentiles, rather than between the extremes that are not outliers.
+    percentiles: Interval | None = None
+    # The value that means "no reading". NaN and infinities always do.
+    missing: float | None = None
+    scale: Literal["linear", "log"] = "linear"
+    invert: bool = False
+    # A matplotlib colour map, for images of one band.
+    colormap: str | None = None
+    # One band, or three as red, green and blue, counted from 0.
+    bands: Bands | None = None
+    # Which axis of a .npy cube holds the bands.
+    band_axis: Literal["first", "last"] = "last"
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.range and self.percentiles:
+            raise ValueError("give range or percentiles, not both")
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("range is [low, high]; to swap black and white, set invert: true")
+        if self.percentiles and not 0 <= self.percentiles[0] < self.percentiles[1] <= 100:
+            raise ValueError("percentiles is [low, high], between 0 and 100")
+        if self.scale == "log" and self.range and self.range[0] <= 0:
+            raise ValueError("a log scale needs a range above 0")
+        if self.bands and len(self.bands) == 2:
+            raise ValueError("bands names one band, or three for red, green and blue")
+        if self.bands and len(self.bands) == 3 and self.colormap:
+            raise ValueError("a colormap colours one band, not three")
+        return self
+
 
 class Sensor(Section):
     physics: str = ""
-    misreadings: list[str] = []
+    # What someone used to photographs would wrongly read into this sensor's images.
+    misreadings: list[str] = Field(default_factory=list)
     display: Display = Display()
+    # Other spellings in question files. Letter case, spaces and punctuation never matter.
+    aliases: list[str] = Field(default_factory=list)
