@@ -1,1 +1,1 @@
-"""Benchmarks, protocols and the reading of replies."""
+"""Benchmarks, the protocols that ask them, and the reading and scoring of replies. Loads no torch."""

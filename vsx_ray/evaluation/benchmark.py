@@ -1,0 +1,166 @@
+"""Loading a benchmark in any known layout."""
+
+import base64
+import binascii
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from vsx_ray.config.evaluation import BenchmarkSource
+from vsx_ray.data.library import Library
+from vsx_ray.data.questions import read_questions
+from vsx_ray.data.record import Picture
+from vsx_ray.data.tables import Row, rows
+from vsx_ray.errors import VsxError
+from vsx_ray.evaluation.item import Item
+from vsx_ray.evaluation.layout import Cells, Layout, listed
+from vsx_ray.evaluation.layouts import known_columns, named_layout, questions, recognise
+from vsx_ray.evaluation.parsing import Problems, parse
+from vsx_ray.storage import Location, identity
+
+# In a VLMEvalKit file, an image cell no longer than this is the index of the row that holds the picture.
+REFERENCE_LENGTH = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Benchmark:
+    name: str
+    layout: str
+    source: BenchmarkSource
+    items: tuple[Item, ...]
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return list(dict.fromkeys(picture for item in self.items for picture in item.pictures))
+
+
+def load_benchmark(name: str, source: BenchmarkSource, library: Library) -> Benchmark:
+    """Raises VsxError with every problem found in the rows."""
+    layout = named_layout(source.layout) if source.layout else None
+    split = source.split or (layout.split if layout and source.data.startswith("hf://") else None)
+
+    def table() -> Iterator[Row]:
+        return rows(source.data, split=split, expect=known_columns())
+
+    if layout is None:
+        first = next(table(), None)
+        layout = (first and recognise(Cells(first.values).values, source.data)) or questions.LAYOUT
+    if layout is questions.LAYOUT:
+        items = _question_file(source, library)
+    else:
+        items = _published(layout, table, source, library)
+    return Benchmark(name, layout.name, source, tuple(items))
+
+
+def limited(items: Sequence[Item], limit: int | None, seed: int) -> list[Item]:
+    """A seeded draw of `limit` questions in which groups stay whole. A smaller limit draws a subset.
+
+    Every sensor and task gets one group first, and then its share of the rest.
+    """
+    if limit is None:
+        return list(items)
+    units: dict[str, set[str]] = defaultdict(set)
+    stratum: dict[str, tuple[str, str]] = {}
+    for item in sorted(items, key=lambda item: item.id):
+        units[item.group].add(item.unit)
+        stratum.setdefault(item.group, (item.sensor, item.task))
+    strata: dict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
+    for group in units:
+        strata[stratum[group]].append((identity([seed, group]), group))
+    queue = sorted(
+        (rank / len(groups), draw, group)
+        for groups in strata.values()
+        for rank, (draw, group) in enumerate(sorted(groups))
+    )
+    kept: set[str] = set()
+    for *_, group in queue:
+        if limit <= 0:
+            break
+        kept.add(group)
+        limit -= len(units[group])
+    return [item for item in items if item.group in kept]
+
+
+def _question_file(source: BenchmarkSource, library: Library) -> list[Item]:
+    problems, items = Problems(source.data), []
+    for question in read_questions(source.data, library):
+        try:
+            items.append(questions.from_question(question, source.seed))
+        except VsxError as problem:
+            problems.add(question.id, problem)
+    problems.raise_any()
+    return limited(items, source.limit, source.seed)
+
+
+def _published(
+    layout: Layout, table: Callable[[], Iterator[Row]], source: BenchmarkSource, library: Library
+) -> list[Item]:
+    """The text is read and checked first, so that only the pictures of kept rows are ever decoded."""
+    positions: dict[str, int] = {}
+    references: dict[str, str] = {}
+    items = []
+    for position, cells, item in parse(layout, table(), source.data, source.split):
+        items.append(replace(item, sensor=library.sensors.canonical(item.sensor)))
+        positions[item.id] = position
+        if 0 < len(image := _text_cell(cells)) <= REFERENCE_LENGTH and image.isdecimal():
+            references[item.id] = image
+    items = limited(items, source.limit, source.seed)
+
+    # A picture's holder is a row's position, or the index that other rows know it by.
+    holders: dict[int | str, Item] = {references.get(item.id, positions[item.id]): item for item in items}
+    problems = Problems(source.data)
+    owners: list[int | str] = []
+
+    def sources() -> Iterator[tuple[Location | bytes, str]]:
+        for position, row in enumerate(table()):
+            cells = Cells(row.values)
+            for holder in {position, cells.text("index")} & holders.keys():
+                try:
+                    files = [
+                        _image(cell, row)
+                        for name in layout.image_columns(cells)
+                        for cell in _cell(cells, name)
+                    ]
+                except VsxError as problem:
+                    problems.add(holders[holder].id, problem)
+                    continue
+                owners.extend([holder] * len(files))
+                yield from ((file, holders[holder].sensor) for file in files)
+
+    pictures: dict[int | str, tuple[Picture, ...]] = defaultdict(tuple)
+    for number, picture in enumerate(library.pictures(sources())):
+        if isinstance(picture, VsxError):
+            problems.add(holders[owners[number]].id, picture)
+        else:
+            pictures[owners[number]] += (picture,)
+    problems.raise_any()
+    for holder in holders.keys() - pictures.keys():
+        problems.add(holders[holder].id, f"its image is that of index {holder}, and there is no such row")
+    problems.raise_any()
+    return [replace(item, pictures=pictures[references.get(item.id, positions[item.id])]) for item in items]
+
+
+def _text_cell(cells: Cells) -> str:
+    return cells.text("image") if isinstance(cells.values.get("image"), str | int | float) else ""
+
+
+def _cell(cells: Cells, column: str) -> list[Any]:
+    if not (found := [image for image in listed(cells.values.get(column)) if image]):
+        raise VsxError(f"`{column}` holds no image")
+    return found
+
+
+def _image(cell: Any, row: Row) -> Location | bytes:
+    """An image cell as the hub, VLMEvalKit or a person writes it: bytes, base64 or a path."""
+    if isinstance(cell, dict):
+        cell = cell.get("bytes") or cell.get("path") or ""
+    if isinstance(cell, bytes):
+        return cell
+    text = str(cell).strip()
+    if "." in text:
+        return Location.of(text) if "://" in text else row.file.parent / text
+    try:
+        return base64.b64decode(text)
+    except (binascii.Error, ValueError):
+        raise VsxError("its image is neither base64 nor the path of a file") from None

@@ -1,0 +1,82 @@
+"""From raw replies to the table of predictions, and from that to a benchmark's figures."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from vsx_ray.config.evaluation import EvalSettings, Reading
+from vsx_ray.errors import VsxError, some
+from vsx_ray.evaluation.benchmark import Benchmark
+from vsx_ray.evaluation.item import Item
+from vsx_ray.evaluation.layout import Layout
+from vsx_ray.evaluation.layouts import named_layout
+from vsx_ray.evaluation.open_answers import is_right
+from vsx_ray.evaluation.protocols import Reply, likeliest, passes
+from vsx_ray.evaluation.reading import read
+
+
+def grade(benchmark: Benchmark, settings: EvalSettings, replies: Mapping[str, Reply]) -> pd.DataFrame:
+    """One row for each request. An unreadable reply is wrong and has no `predicted`."""
+    settings = settings.applied_to(benchmark.source)
+    layout = named_layout(benchmark.layout)
+    items = passes(benchmark, settings)
+    if missing := [item.id for item in items if item.id not in replies]:
+        raise VsxError(f"Benchmark {benchmark.name} has no replies to {some(missing)}.")
+    if settings.protocol == "generate":
+        return grade_texts(layout, ((item, replies[item.id].text) for item in items), settings.reading)
+    records = []
+    for item in items:
+        label = likeliest(item, settings.protocol, replies[item.id].scores)
+        shown = f"{label}. {item.choices[label]}" if label and item.kind == "choice" else label
+        records.append(_record(layout, item, shown or "", label))
+    return _table(records)
+
+
+def grade_texts(layout: Layout, replies: Iterable[tuple[Item, str]], reading: Reading) -> pd.DataFrame:
+    reader = layout.authors_reader if reading == "authors" else read
+    return _table(
+        [
+            _record(layout, item, text, (text.strip() or None) if item.kind == "open" else reader(text, item))
+            for item, text in replies
+        ]
+    )
+
+
+def headline(layout: str, graded: pd.DataFrame) -> dict[str, float]:
+    """The benchmark's official figures. The main one is under "score": percent, or MME's points."""
+    return named_layout(layout).headline(graded)
+
+
+def _record(layout: Layout, item: Item, reply: str, predicted: str | None) -> dict[str, Any]:
+    is_open, choices = item.kind == "open", item.choices
+    answer = item.answers[0] if len(item.answers) == 1 else repr(list(item.answers))
+    picture = item.pictures[0] if item.pictures else None
+    return {
+        "id": item.id,
+        "sensor": item.sensor,
+        "task": item.task,
+        "reply": reply,
+        "predicted": predicted,
+        "correct": is_right(reply, item.answers) if is_open else predicted == answer,
+        "answer": answer,
+        "question": item.question,
+        "answer_text": choices.get(answer) or answer,
+        "predicted_text": choices.get(predicted or "") or predicted,
+        "options": len(choices),
+        "choices": json.dumps(choices, ensure_ascii=False),
+        "unit": item.unit,
+        "group": item.group,
+        "layout": layout.name,
+        "image": picture.key if picture else item.group,
+        "image_file": picture.file.uri if picture else "",
+        "image_display": picture.display.model_dump_json() if picture else "",
+    }
+
+
+def _table(records: list[dict[str, Any]]) -> pd.DataFrame:
+    # The types are stated for the case where no reply was readable.
+    table = pd.DataFrame(records).astype({"predicted": "str", "predicted_text": "str"})
+    table["image"] = table.groupby("unit")["image"].transform("first")
+    return table

@@ -1,0 +1,51 @@
+"""The known benchmark layouts. A new one is a file here and an entry in `LAYOUTS`."""
+
+from collections.abc import Collection
+
+from vsx_ray.errors import VsxError, nearest
+from vsx_ray.evaluation.layout import Layout, column_name
+from vsx_ray.evaluation.layouts import mmbench, mme, mmmu, questions, seed, vs_tdx
+
+LAYOUTS = {module.LAYOUT.name: module.LAYOUT for module in (questions, vs_tdx, mme, mmbench, mmmu, seed)}
+
+
+def register_benchmark(layout: Layout) -> None:
+    """Make a layout known to sweeps and to `score`."""
+    if find_layout(layout.name) not in (None, layout):
+        raise VsxError(f"There is already a benchmark layout named {layout.name}.")
+    LAYOUTS[layout.name] = layout
+
+
+def find_layout(name: str) -> Layout | None:
+    for layout in LAYOUTS.values():
+        if column_name(name) in map(column_name, (layout.name, *layout.aliases)):
+            return layout
+    return None
+
+
+def named_layout(name: str) -> Layout:
+    if layout := find_layout(name):
+        return layout
+    raise VsxError(
+        f"There is no benchmark layout {name!r}. Did you mean {nearest(name, LAYOUTS)}? "
+        f"The layouts are {', '.join(LAYOUTS)}."
+    )
+
+
+def recognise(columns: Collection[str], source: str) -> Layout | None:
+    """The layout that accounts for most of these columns, if any fits."""
+    fits = {
+        name: max((len(wanted) for wanted in layout.columns if wanted <= set(columns)), default=0)
+        for name, layout in LAYOUTS.items()
+    }
+    best = [name for name, fit in fits.items() if 0 < fit == max(fits.values())]
+    if len(best) > 1:
+        raise VsxError(
+            f"The columns of {source} fit {' and '.join(best)} alike. "
+            "Name the layout: `layout:` in a sweep file, or --benchmark for vsx score."
+        )
+    return LAYOUTS[best[0]] if best else None
+
+
+def known_columns() -> set[str]:
+    return {name for layout in LAYOUTS.values() for wanted in layout.columns for name in wanted}

@@ -1,0 +1,43 @@
+"""This project's question record, asked as multiple choice. `data.questions` reads the file."""
+
+from string import ascii_uppercase as LETTERS
+
+from vsx_ray.data.record import Question
+from vsx_ray.errors import VsxError
+from vsx_ray.evaluation.item import LETTER_INSTRUCTION, Item, lettered, shuffled
+from vsx_ray.evaluation.layout import Cells, Layout, sensor_accuracy
+from vsx_ray.evaluation.layouts.vs_tdx import first_character
+
+
+def from_question(question: Question, seed: int) -> Item:
+    if not 1 <= len(question.negatives) < len(LETTERS):
+        raise VsxError(
+            f"it has {len(question.negatives)} negatives, and evaluation needs 1 to {len(LETTERS) - 1}"
+        )
+    options = shuffled((question.answer, *question.negatives), question.id, seed)
+    return Item(
+        id=question.id,
+        kind="choice",
+        answers=(LETTERS[options.index(question.answer)],),
+        question=question.question,
+        options=options,
+        frame=lettered(question.question, options, f"\n{LETTER_INSTRUCTION}"),
+        sensor=question.sensor,
+        task=question.task,
+        pictures=(question.picture,),
+    )
+
+
+def _needs_whole_file(cells: Cells) -> Item:
+    raise VsxError("replies to a question file are scored against that file: name it with --answers")
+
+
+LAYOUT = Layout(
+    name="questions",
+    columns=[
+        {"image", "question", "answer", "sensor", wrong} for wrong in ("negatives", "incorrect_answers")
+    ],
+    item=_needs_whole_file,
+    headline=sensor_accuracy,
+    authors_reader=first_character,
+)

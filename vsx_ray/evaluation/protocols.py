@@ -1,0 +1,164 @@
+"""What a model is asked under each protocol, and asking it."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from vsx_ray.config.evaluation import EvalSettings
+from vsx_ray.data.record import Picture
+from vsx_ray.errors import VsxError, some
+from vsx_ray.evaluation.benchmark import Benchmark
+from vsx_ray.evaluation.item import Item, rotations
+from vsx_ray.models.interface import Continuations, Model, Prompt
+from vsx_ray.storage import identity
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A prompt to reply to or, with `candidates`, replies whose likelihood is wanted."""
+
+    id: str
+    prompt: Prompt
+    max_new_tokens: int = 0
+    candidates: tuple[str, ...] = ()
+    # Whole answers end the turn and are scored per token. The others are a reply's first words.
+    whole_answers: bool = False
+
+    def content(self) -> dict[str, Any]:
+        """Everything that determines the reply, and the id that it is stored under."""
+        return {"id": self.id, **self._model_input()}
+
+    def _model_input(self) -> dict[str, Any]:
+        return {
+            "parts": [part if isinstance(part, str) else {"picture": part.key} for part in self.prompt.parts],
+            "max_new_tokens": self.max_new_tokens,
+            "candidates": list(self.candidates),
+            "whole_answers": self.whole_answers,
+        }
+
+
+class Reply(NamedTuple):
+    id: str
+    text: str
+    # A log-probability for each of the request's candidates.
+    scores: list[float]
+
+
+def requests(benchmark: Benchmark, settings: EvalSettings, blank: Picture | None = None) -> list[Request]:
+    """One request for each pass of each question, with one picture's requests side by side.
+
+    With `blank`, that picture takes the place of every other: the blind pass.
+    """
+    settings = settings.applied_to(benchmark.source)
+    return [_request(item, settings, blank) for item in passes(benchmark, settings)]
+
+
+def answer(model: Model, requests: Sequence[Request]) -> list[Reply]:
+    """The model's replies, in order. Equal requests, of which a blind pass has many, are asked once."""
+    keys = [identity(request._model_input()) for request in requests]
+    distinct = dict(zip(keys, requests, strict=True))
+    outputs: dict[str, tuple[str, list[float]]] = {}
+    for limit, run in groupby(distinct, key=lambda key: distinct[key].max_new_tokens):
+        batch = {key: distinct[key] for key in run}
+        if limit:
+            texts = model.generate([request.prompt for request in batch.values()], limit)
+            outputs |= {key: (text, []) for key, text in zip(batch, texts, strict=True)}
+        else:
+            scores = _scores(model, list(batch.values()))
+            outputs |= {key: ("", found) for key, found in zip(batch, scores, strict=True)}
+    return [Reply(request.id, *outputs[key]) for request, key in zip(requests, keys, strict=True)]
+
+
+def passes(benchmark: Benchmark, settings: EvalSettings) -> list[Item]:
+    """The items that are asked, in an order that does not depend on the file's."""
+    items = sorted(
+        benchmark.items, key=lambda item: ([p.key for p in item.pictures], item.unit, len(item.id), item.id)
+    )
+    if settings.protocol != "generate":
+        unfit = [item for item in items if item.kind == "open"]
+        _refuse(
+            benchmark,
+            unfit,
+            f"`{settings.protocol}` needs options, and these questions are open",
+            "protocol: generate",
+        )
+    unparsed = [item for item in items if item.kind == "choice" and not item.shows_options]
+    if settings.protocol == "text":
+        _refuse(
+            benchmark,
+            unparsed,
+            "`text` needs the options, and none were found in these prompts",
+            "protocol: letter",
+        )
+        # No options are shown, so every pass of a question would be the same request.
+        return [next(same) for _, same in groupby(items, key=lambda item: item.unit)]
+    if not settings.circular:
+        return items
+    _refuse(
+        benchmark,
+        unparsed,
+        "`circular` moves the options, and none were found in these prompts",
+        "circular: false",
+    )
+    rows = Counter(item.unit for item in items)
+    return [one for item in items for one in (rotations(item) if rows[item.unit] == 1 else [item])]
+
+
+def likeliest(item: Item, protocol: str, scores: Sequence[float]) -> str | None:
+    """The label with the highest likelihood. A tie is no answer, so it cannot favour the right one."""
+    forms = _forms(item, protocol)
+    by_candidate = dict(zip(_candidates(forms), scores, strict=True))
+    top = max(scores)
+    weights = {label: sum(math.exp(by_candidate[form] - top) for form in own) for label, own in forms.items()}
+    best = [label for label, weight in weights.items() if weight == max(weights.values())]
+    return best[0] if len(best) == 1 else None
+
+
+def _forms(item: Item, protocol: str) -> dict[str, tuple[str, ...]]:
+    """The replies that stand for each label."""
+    if protocol == "text":
+        return {label: (text,) for label, text in item.choices.items()}
+    # Some models open with "Answer:", so that their first token says nothing about their choice.
+    return {
+        label: tuple(lead + word for word in sorted({label, label.capitalize()}) for lead in ("", "Answer: "))
+        for label in item.choices
+    }
+
+
+def _candidates(forms: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
+    return tuple(sorted({form for own in forms.values() for form in own}))
+
+
+def _request(item: Item, settings: EvalSettings, blank: Picture | None) -> Request:
+    pictures = tuple(blank or picture for picture in item.pictures)
+    text = item.question if settings.protocol == "text" else item.prompt
+    prompt = Prompt(item.id, (*pictures, text) if settings.order == "image_first" else (text, *pictures))
+    if settings.protocol == "generate":
+        return Request(item.id, prompt, max_new_tokens=settings.max_new_tokens)
+    candidates = _candidates(_forms(item, settings.protocol))
+    return Request(item.id, prompt, candidates=candidates, whole_answers=settings.protocol == "text")
+
+
+def _scores(model: Model, batch: Sequence[Request]) -> list[list[float]]:
+    found = model.likelihoods([Continuations(one.prompt, one.candidates, one.whole_answers) for one in batch])
+    scores = [
+        [logprob / tokens if request.whole_answers else logprob for logprob, tokens in likelihoods]
+        for request, likelihoods in zip(batch, found, strict=True)
+    ]
+    if broken := [one.id for one, own in zip(batch, scores, strict=True) if any(map(math.isnan, own))]:
+        raise VsxError(
+            f"The model's likelihoods are not numbers for {some(broken)}. "
+            "Training may have diverged, or model.dtype may be too narrow for this model."
+        )
+    return scores
+
+
+def _refuse(benchmark: Benchmark, items: Sequence[Item], problem: str, remedy: str) -> None:
+    if items:
+        raise VsxError(
+            f"Benchmark {benchmark.name}: {problem}: {some([item.id for item in items])}. "
+            f"Set `{remedy}` under eval.benchmarks.{benchmark.name}."
+        )
