@@ -1,0 +1,248 @@
+"""Scoring saved replies: this project's, the VS-TDX authors', VLMEvalKit's and other benchmarks' own."""
+
+import json
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from vsx_ray.config.evaluation import BenchmarkSource, EvalSettings, Reading
+from vsx_ray.data.library import Library
+from vsx_ray.data.sensors import Sensors
+from vsx_ray.data.tasks import canonical_task
+from vsx_ray.errors import VsxError, some
+from vsx_ray.evaluation.benchmark import load_benchmark
+from vsx_ray.evaluation.grading import grade_texts
+from vsx_ray.evaluation.item import Item
+from vsx_ray.evaluation.layout import Cells, Layout, accuracy, listed
+from vsx_ray.evaluation.layouts import LAYOUTS, find_layout, named_layout, questions
+from vsx_ray.evaluation.parsing import Problems, parse, place_of
+from vsx_ray.evaluation.protocols import passes
+from vsx_ray.evaluation.saved import ID_COLUMNS, REPLY_COLUMNS, Saved, has_answer, read_saved, with_answers
+from vsx_ray.storage import Location
+
+Place = str | os.PathLike[str]
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+
+
+@dataclass(frozen=True)
+class Scores:
+    benchmark: str
+    layout: str
+    # The graded rows of each cell. A file without a `cell` column has one, named "".
+    cells: dict[str, pd.DataFrame]
+    notes: list[str]
+
+    def as_dict(self) -> dict[str, Any]:
+        """What `vsx score --json` prints. With several cells, "score" maps each cell to its figure."""
+        cells = {cell: _figures(named_layout(self.layout), graded) for cell, graded in self.cells.items()}
+        about = {"benchmark": self.benchmark, "layout": self.layout, "notes": self.notes}
+        if len(cells) == 1:
+            return {**next(iter(cells.values())), **about}
+        return {"score": {cell: figures["score"] for cell, figures in cells.items()}, "cells": cells, **about}
+
+
+def score(
+    predictions: Place | Sequence[Place],
+    benchmark: str | None = None,
+    *,
+    answers: Place | None = None,
+    cell: str | None = None,
+    reading: Reading | None = None,
+    split: str | None = None,
+) -> Scores:
+    """Score a file, a folder or several files that make up one set of results.
+
+    `benchmark` is a layout, or a benchmark's name in a sweep's predictions. A sweep's verdicts stand as
+    they were saved, unless `reading` or `answers` asks for its replies to be read again.
+    """
+    places = [predictions] if isinstance(predictions, str | os.PathLike) else predictions
+    saved = read_saved([os.fspath(place) for place in places])
+    layout = find_layout(benchmark) if benchmark else None
+    own_format = {"id", "sensor", "task", "correct"} <= saved.columns
+    if own_format:
+        saved, benchmark = _one_benchmark(saved, benchmark)
+        stated = Cells(saved.rows[0].values).text("layout")
+        layout = named_layout(stated) if stated else layout or questions.LAYOUT
+    elif not saved.columns & set(REPLY_COLUMNS):
+        raise VsxError(
+            f"{saved.source} has no replies: no column is named {', '.join(REPLY_COLUMNS)}. "
+            "If it holds the answers, pass it with --answers."
+        )
+    key = read_saved([os.fspath(answers)], split or (layout and layout.split) or None) if answers else None
+    if layout is None:
+        recognised = (key and key.layout()) or saved.layout()
+        layout = recognised if recognised and not benchmark else _stated_layout(saved, benchmark, recognised)
+
+    notes: list[str] = []
+    graded = {}
+    for name, part in _by_cell(saved, cell).items():
+        if key and layout is questions.LAYOUT:
+            graded[name] = _against_question_file(part, key.source, reading or "strict", notes)
+        elif own_format and not key:
+            graded[name] = _as_saved(part, layout, reading)
+        else:
+            graded[name] = _published(part, key, layout, reading or "strict", split, notes)
+    return Scores(benchmark or layout.name, layout.name, graded, list(dict.fromkeys(notes)))
+
+
+def _stated_layout(saved: Saved, benchmark: str | None, recognised: Layout | None) -> Layout:
+    if benchmark:
+        return recognised if recognised is questions.LAYOUT else named_layout(benchmark)
+    raise VsxError(
+        f"The columns of {saved.source} do not tell its benchmark. Pass --benchmark with one of "
+        f"{', '.join(LAYOUTS)}, and --answers if the file has none."
+    )
+
+
+def _one_benchmark(saved: Saved, wanted: str | None) -> tuple[Saved, str | None]:
+    """The rows of the benchmark with that name or, failing that, with that layout."""
+    parts = _split_by(saved, "benchmark")
+    if list(parts) == [""]:
+        return saved, wanted
+    layout = find_layout(wanted) if wanted else None
+    matches = [name for name in parts if wanted is None or name.lower() == wanted.lower()] or [
+        name for name, part in parts.items() if layout and part.rows[0].values.get("layout") == layout.name
+    ]
+    if len(matches) != 1:
+        raise VsxError(f"Pass --benchmark with one of the benchmarks in {saved.source}: {some(list(parts))}.")
+    return parts[matches[0]], matches[0]
+
+
+def _by_cell(saved: Saved, wanted: str | None) -> dict[str, Saved]:
+    parts = _split_by(saved, "cell")
+    if wanted is not None and wanted not in parts:
+        raise VsxError(
+            f"{saved.source} has no cell {wanted!r}. It has {some(list(filter(None, parts))) or 'none'}."
+        )
+    return parts if wanted is None else {wanted: parts[wanted]}
+
+
+def _split_by(saved: Saved, column: str) -> dict[str, Saved]:
+    parts: dict[str, Saved] = {}
+    for row in saved.rows:
+        name = str(row.values.get(column) or "").strip()
+        parts.setdefault(name, replace(saved, rows=[])).rows.append(row)
+    return parts
+
+
+def _as_saved(saved: Saved, layout: Layout, reading: Reading | None) -> pd.DataFrame:
+    problems, sensors = Problems(saved.source), Sensors()
+    records: dict[str, dict[str, Any]] = {}
+    replies = []
+    for row in saved.rows:
+        cells = Cells(row.values)
+        try:
+            name, verdict = cells.required("id"), cells.required("correct")
+            if name in records:
+                raise VsxError(f"the id {name} is repeated")
+            if verdict.lower() not in _TRUTH:
+                raise VsxError(f"`correct` is {verdict!r}, and must be true or false")
+            task = cells.required("task")
+            about = {
+                "id": name,
+                "sensor": sensors.canonical(cells.required("sensor")),
+                "task": canonical_task(task) if layout is questions.LAYOUT else task,
+                "unit": cells.text("unit") or name,
+                "group": cells.required("group", "image") if layout.group_size else name,
+            }
+            records[name] = about | {"correct": _TRUTH[verdict.lower()]}
+            if cells.has("predicted"):
+                records[name]["predicted"] = cells.text("predicted") or None
+            if reading:
+                replies.append((_saved_item(cells, about), cells.raw("reply")))
+        except VsxError as problem:
+            problems.add(place_of(row, saved.source), problem)
+    problems.raise_any()
+    return grade_texts(layout, replies, reading) if reading else pd.DataFrame(records.values())
+
+
+def _saved_item(cells: Cells, about: dict[str, Any]) -> Item:
+    try:
+        choices = dict(json.loads(cells.required("choices")))
+    except (ValueError, TypeError):
+        raise VsxError("`choices` is not a JSON object") from None
+    answer = cells.required("answer")
+    if not choices:
+        return Item(kind="open", answers=tuple(map(str, listed(answer))), **about)
+    if "yes" in choices:
+        return Item(kind="yes_no", answers=(answer,), **about)
+    return Item(kind="choice", answers=(answer,), options=tuple(choices.values()), **about)
+
+
+def _published(
+    saved: Saved, key: Saved | None, layout: Layout, reading: Reading, split: str | None, notes: list[str]
+) -> pd.DataFrame:
+    table = with_answers(saved, key) if key else saved.rows
+    if not any(map(has_answer, table)):
+        raise VsxError(
+            f"No id in {saved.source} has an answer in {key.source}."
+            if key
+            else f"{saved.source} has no answers. Name a file that has them with --answers."
+        )
+    parsed = [(cells, item) for _, cells, item in parse(layout, table, saved.source, split)]
+    problems, sensors = Problems(saved.source), Sensors()
+    for cells, item in parsed:
+        if not cells.has(*REPLY_COLUMNS):
+            problems.add(item.id, "there is no reply")
+    problems.raise_any()
+    replies = [
+        (replace(item, sensor=sensors.canonical(item.sensor)), cells.raw(*REPLY_COLUMNS))
+        for cells, item in parsed
+    ]
+    graded = grade_texts(layout, replies, reading)
+    if len(graded) < len(table):
+        notes.append(
+            f"{len(table) - len(graded):,} of {len(table):,} rows are video questions or of another split."
+        )
+    if repeats := int(graded["id"].str.contains(r"#\d+$").sum()):
+        notes.append(f"{repeats:,} rows repeat an earlier id. Each counts as a question.")
+    if key:
+        known = [item for _, _, item in parse(replace(layout, repeats_ids=True), key.rows, key.source, split)]
+        _note_unanswered({item.id.partition("#")[0] for item in known} - set(graded["id"]), key.source, notes)
+    if reading == "strict":
+        theirs = grade_texts(layout, replies, "authors")
+        if not theirs["correct"].equals(graded["correct"]):
+            figure = layout.headline(theirs)["score"]
+            notes.append(f"The benchmark authors' reading rule (--reading authors) gives {figure:.2f}.")
+    return graded
+
+
+def _against_question_file(saved: Saved, source: str, reading: Reading, notes: list[str]) -> pd.DataFrame:
+    """Letters mean what they did in a sweep with the default `seed`."""
+    if "choices" in saved.columns:
+        raise VsxError(f"{saved.source} has its own options and answers. Leave out --answers.")
+    cells = [Cells(row.values) for row in saved.rows]
+    replies = {one.text(*ID_COLUMNS): one.raw(*REPLY_COLUMNS) for one in cells}
+    if len(replies) < len(cells):
+        raise VsxError(f"{saved.source} has several replies with one id.")
+    settings = EvalSettings(
+        benchmarks={"": BenchmarkSource(data=source)}, circular=any("#pass" in one for one in replies)
+    )
+    with tempfile.TemporaryDirectory() as cache:
+        benchmark = load_benchmark("", settings.benchmarks[""], Library(Location.of(cache), Sensors()))
+    items = {item.id: item for item in passes(benchmark, settings)}
+    if unknown := [name for name in replies if name not in items]:
+        raise VsxError(f"{source} has no questions with the ids {some(unknown)}.")
+    _note_unanswered(items.keys() - replies.keys(), source, notes)
+    return grade_texts(questions.LAYOUT, ((items[name], reply) for name, reply in replies.items()), reading)
+
+
+def _note_unanswered(ids: set[str], source: str, notes: list[str]) -> None:
+    if ids:
+        notes.append(f"This is a partial score: {len(ids):,} questions of {source} have no reply.")
+
+
+def _figures(layout: Layout, graded: pd.DataFrame) -> dict[str, Any]:
+    figures: dict[str, Any] = layout.headline(graded) | {"questions": int(graded["unit"].nunique())}
+    if "predicted" in graded:
+        figures["unreadable"] = 100 * float(graded["predicted"].isna().mean())
+    figures["sensors"] = {
+        sensor: {str(task): accuracy(own)["score"] for task, own in rows.groupby("task")}
+        | layout.headline(rows)
+        for sensor, rows in graded.groupby("sensor")
+    }
+    return figures
