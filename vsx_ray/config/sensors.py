@@ -28,6 +28,10 @@ class Display(Section):
     bands: Bands | None = None
     # Which axis of a .npy cube holds the bands.
     band_axis: Literal["first", "last"] = "last"
+    # Which frame of a multi-frame DICOM file, counted from 0.
+    frame: NonNegativeInt | None = None
+    # SUN3D, SUN RGB-D and their kin store 16-bit depth rotated left by 3 bits.
+    rotate_bits: int = Field(0, ge=0, le=15)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -5,19 +5,23 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
 from typing import NamedTuple
 
-import imagehash
+import PIL
 from PIL import Image
 
 from vsx_ray.config.sensors import Display
-from vsx_ray.data.images import READER_VERSION, pixel_key, read_file, render, render_bytes
+from vsx_ray.data.fingerprints import fingerprint
+from vsx_ray.data.images import READER_VERSION, pixel_key, read_file, render, render_content
 from vsx_ray.data.record import Picture
 from vsx_ray.data.sensors import Sensors
 from vsx_ray.errors import VsxError
 from vsx_ray.storage import Location, digest, identity
 
+# Hashing and decoding release the GIL; the surplus hides the latency of object stores.
 THREADS = min(16, 2 * (os.cpu_count() or 1))
+_MEMO_FILES_BEFORE_MERGING = 16
 
 
 class Facts(NamedTuple):
@@ -27,62 +31,113 @@ class Facts(NamedTuple):
     fingerprint: str
 
 
+class _Memo:
+    """Facts by file content and display rule. Each run adds its own file, so runs never overwrite each other."""
+
+    def __init__(self, folder: Location) -> None:
+        self._folder = folder
+        self._files = folder.children()
+        self._new: dict[str, Facts] = {}
+        self.known: dict[str, Facts] = {}
+        for file in self._files:
+            # Merged away by another run, or damaged: either way its images are only decoded again.
+            if record := file.read_cached_record():
+                self.known |= {entry: Facts(*facts) for entry, facts in record["facts"].items()}
+
+    def add(self, entry: str, facts: Facts) -> None:
+        self.known[entry] = self._new[entry] = facts
+
+    def save(self) -> None:
+        if not self._new:
+            return
+        merged = self._files if len(self._files) >= _MEMO_FILES_BEFORE_MERGING else []
+        facts = dict(self.known if merged else self._new)
+        file = self._folder / f"{identity(facts)}.json"
+        file.write_record({"facts": facts})
+        for old in set(merged) - {file}:
+            old.delete()
+        self._files = [file] if merged else [*self._files, file]
+        self._new = {}
+
+
 class Library:
     def __init__(self, cache: Location, sensors: Sensors) -> None:
         self.cache = cache
         self.sensors = sensors
-        self._memo: dict[str, Facts] = {}
-        self._by_key: dict[str, Facts] = {}
+        self._facts: dict[str, Facts] = {}
+
+    @cached_property
+    def _memo(self) -> _Memo:
+        return _Memo(self.cache / "pixels")
 
     def picture(self, source: Location | bytes, sensor: str) -> Picture:
         """Raises VsxError if the image is missing or broken."""
-        return self._picture(source, self.sensors[sensor].display)
+        return self._picture(source, self.sensors[sensor].display, self._memo)
 
     def pictures(self, sources: Iterable[tuple[Location | bytes, str]]) -> Iterator[Picture | VsxError]:
-        """`picture` for each (source, sensor), in order, on several threads. Failures are yielded."""
+        """`picture` for each (source, sensor), in order, on several threads. Failures are yielded.
+
+        It reads a bounded way ahead in `sources`, and a repeated source only once.
+        """
+        memo = self._memo
+        finished: dict[tuple[Location | str, str], Picture | VsxError] = {}
+        running: dict[tuple[Location | str, str], Future[Picture | VsxError]] = {}
+        waiting: deque[tuple[Location | str, str]] = deque()
 
         def attempt(source: Location | bytes, sensor: str) -> Picture | VsxError:
             try:
-                return self.picture(source, sensor)
+                return self._picture(source, self.sensors[sensor].display, memo)
             except VsxError as error:
-                return error
+                # A new error, since the traceback of this one would keep the file's bytes alive.
+                return VsxError(str(error))
+
+        def next_result() -> Picture | VsxError:
+            job = waiting.popleft()
+            if job in running:
+                finished[job] = running.pop(job).result()
+            return finished[job]
 
         with ThreadPoolExecutor(THREADS) as pool:
-            running: deque[Future[Picture | VsxError]] = deque()
             for source, sensor in sources:
-                running.append(pool.submit(attempt, source, sensor))
-                if len(running) > 4 * THREADS:
-                    yield running.popleft().result()
-            yield from (future.result() for future in running)
+                job = (digest(source) if isinstance(source, bytes) else source, sensor)
+                if job not in finished and job not in running:
+                    running[job] = pool.submit(attempt, source, sensor)
+                waiting.append(job)
+                while len(running) > 2 * THREADS or len(waiting) > 32 * THREADS:
+                    yield next_result()
+            while waiting:
+                yield next_result()
 
     def blank(self) -> Picture:
         """One fixed mid-grey picture, for asking questions without their image."""
         file = io.BytesIO()
         Image.new("RGB", (512, 512), (128, 128, 128)).save(file, "PNG")
-        return self._picture(file.getvalue(), Display())
+        return self._picture(file.getvalue(), Display(), self._memo)
 
     def facts(self, picture: Picture) -> Facts:
         """The picture's upright size and perceptual hash."""
-        if picture.key not in self._by_key:
-            self._by_key[picture.key] = _measure(render(picture))
-        return self._by_key[picture.key]
+        if picture.key not in self._facts:
+            self._facts[picture.key] = _measure(render(picture))
+        return self._facts[picture.key]
 
     def save(self) -> None:
-        pass
+        """Keep what was learnt about images for later runs."""
+        self._memo.save()
 
-    def _picture(self, source: Location | bytes, display: Display) -> Picture:
+    def _picture(self, source: Location | bytes, display: Display, memo: _Memo) -> Picture:
         content = source if isinstance(source, bytes) else read_file(source)
         content_hash = digest(content)
-        entry = identity([READER_VERSION, content_hash, display.model_dump()])
-        file = source if isinstance(source, Location) else self.cache / "images" / content_hash
-        if entry not in self._memo:
-            self._memo[entry] = _measure(render_bytes(content, display, str(file)))
+        entry = identity([READER_VERSION, PIL.__version__, content_hash, display.model_dump()])
+        if entry not in memo.known:
+            name = "embedded in the file" if isinstance(source, bytes) else str(source)
+            memo.add(entry, _measure(render_content(content, display, name).image))
+        file = self.cache / "images" / content_hash if isinstance(source, bytes) else source
         if isinstance(source, bytes) and not file.exists():
             file.write(content)
-        facts = self._memo[entry]
-        self._by_key[facts.key] = facts
-        return Picture(file, display, facts.key)
+        facts = memo.known[entry]
+        self._facts[facts.key] = facts
+        return Picture(file, display, facts.key, content_hash)
 
 
 def _measure(image: Image.Image) -> Facts:
-    return Facts(pixel_key(image), *image.size, str(imagehash.phash(image)))
+    return Facts(pixel_key(image), *image.size, fingerprint(image))

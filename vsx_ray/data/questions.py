@@ -1,21 +1,225 @@
-"""Reading a question file."""
+"""Reading a question file, and listing everything that is wrong with it."""
 
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, NamedTuple, TypeVar
+
+from vsx_ray.data.cells import image_source, is_empty, items_of, meaning_of, text_of, whole_numbers_alike
 from vsx_ray.data.library import Library
+from vsx_ray.data.limits import MAX_NEGATIVES
+from vsx_ray.data.names import fold
 from vsx_ray.data.record import Question
-from vsx_ray.data.tables import rows
+from vsx_ray.data.sensors import Sensors
+from vsx_ray.data.tables import Problem, Row, rows
 from vsx_ray.data.tasks import canonical_task
+from vsx_ray.errors import VsxError
+from vsx_ray.storage import Location
+
+T = TypeVar("T")
+
+# Each field's column names. Where a file has several, the earliest here is used.
+COLUMNS = {
+    "id": ("id", "question_id"),
+    "image": ("image", "image_path", "image_file", "file_name"),
+    "sensor": ("sensor", "sensor_type"),
+    "task": ("task", "question_category", "question_type"),
+    "question": ("question",),
+    "answer": ("answer", "correct_answer"),
+    "negatives": ("negatives", "incorrect_answers", "wrong_answers", "distractors"),
+}
+COLUMN_NAMES = tuple(name for names in COLUMNS.values() for name in names)
+_NUMBERED_NEGATIVE = re.compile(r"(?:negative|incorrect|wrong|distractor)(?:answer)?s?(\d{0,3})")
+_PROBLEMS_IN_AN_ERROR = 100
 
 
-def read_questions(source: str, library: Library) -> list[Question]:
-    return [
-        Question(
-            str(row.values["id"]),
-            library.picture(row.file.parent / row.values["image"], row.values["sensor"]),
-            library.sensors.canonical(row.values["sensor"]),
-            canonical_task(row.values["task"]),
-            row.values["question"],
-            row.values["answer"],
-            tuple(row.values["negatives"]),
-        )
-        for row in rows(source)
-    ]
+@dataclass
+class Findings:
+    """Every row that is not empty is either a question or has at least one problem."""
+
+    questions: list[Question] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    unused_columns: set[str] = field(default_factory=set)
+
+
+def read_questions(source: str, library: Library, split: str | None = None) -> list[Question]:
+    """The file's questions in order. Raises VsxError if any row has a problem."""
+    findings = inspect_questions(source, library, split)
+    if findings.problems:
+        lines = describe(findings.problems)
+        if len(lines) > _PROBLEMS_IN_AN_ERROR:
+            lines[_PROBLEMS_IN_AN_ERROR:] = [f"and more; `vsx check` lists all {len(lines)}"]
+        raise VsxError("\n  ".join([f"{source} has problems:", *lines]))
+    return findings.questions
+
+
+def inspect_questions(source: str, library: Library, split: str | None = None) -> Findings:
+    """Raises VsxError only if the file as a whole is unreadable or empty."""
+    findings = Findings()
+    reader = _RowReader(library.sensors, findings)
+    drafts: deque[_Draft] = deque()
+
+    def images() -> Iterator[tuple[Location | bytes, str]]:
+        for row in rows(source, split=split, expect=COLUMN_NAMES, on_problem=findings.problems.append):
+            draft, image = reader.read(row)
+            if image is not None:
+                drafts.append(draft)
+                yield image, draft.sensor
+
+    for picture in library.pictures(images()):
+        draft = drafts.popleft()
+        if isinstance(picture, VsxError):
+            findings.problems.append(Problem(draft.file, draft.number, str(picture)))
+        elif draft.fields:
+            findings.questions.append(Question(picture=picture, sensor=draft.sensor, **draft.fields))
+    if not findings.questions and not findings.problems:
+        raise VsxError(f"{source} has no questions")
+    return findings
+
+
+def describe(problems: Iterable[Problem]) -> list[str]:
+    """One line for each cause, with the rows that share it, in the order of the file."""
+    rows_by_cause = defaultdict(list)
+    for problem in sorted(problems, key=lambda problem: (problem.file.uri, problem.row)):
+        rows_by_cause[problem.file, problem.cause].append(problem.row)
+    return [f"{file}, {_row_ranges(numbers)}: {cause}" for (file, cause), numbers in rows_by_cause.items()]
+
+
+def _row_ranges(numbers: list[int]) -> str:
+    numbers = list(dict.fromkeys(numbers))
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    ranges = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"rows {ranges}" if len(numbers) > 1 else f"row {ranges}"
+
+
+class _Draft(NamedTuple):
+    """A row that waits for its picture. `fields` is None if it has a problem already."""
+
+    file: Location
+    number: int
+    sensor: str
+    fields: dict[str, Any] | None
+
+
+class _Columns(NamedTuple):
+    of_field: dict[str, str]
+    numbered_negatives: list[str]
+
+
+class _RowReader:
+    def __init__(self, sensors: Sensors, findings: Findings) -> None:
+        self._sensors = sensors
+        self._findings = findings
+        self._columns: dict[tuple[str, ...], _Columns] = {}
+        self._first_use_of_id: dict[str, tuple[Location, int]] = {}
+        self._sensor_names: dict[str, str] = {}
+        self._count = 0
+
+    def read(self, row: Row) -> tuple[_Draft, Location | bytes | None]:
+        """Notes each of the row's problems, not only the first."""
+        self._count += 1
+        problems = self._findings.problems
+        problems_before = len(problems)
+
+        def attempt(read: Callable[[], T]) -> T | None:
+            try:
+                return read()
+            except VsxError as error:
+                problems.append(Problem(row.file, row.number, str(error)))
+                return None
+
+        columns = attempt(lambda: self._columns_of(tuple(row.values)))
+        if columns is None:
+            return _Draft(row.file, row.number, "", None), None
+        cells = {name: row.values[column] for name, column in columns.of_field.items()}
+
+        def text(name: str) -> str:
+            return text_of(cells.get(name), name)
+
+        sensor = attempt(lambda: self._sensor(text("sensor")))
+        image = attempt(lambda: image_source(cells.get("image"), row.file))
+        fields: dict[str, Any] = {
+            "id": attempt(lambda: self._id(cells.get("id"), row)),
+            "task": attempt(lambda: canonical_task(text("task"))),
+            "question": attempt(lambda: text("question")),
+        }
+        answer = attempt(lambda: text("answer"))
+        numbered = [row.values[column] for column in columns.numbered_negatives]
+        negatives = attempt(lambda: _negatives(cells.get("negatives"), numbered))
+        if answer is not None and negatives is not None:
+            answer, *negatives = whole_numbers_alike([answer, *negatives])
+            problems.extend(Problem(row.file, row.number, cause) for cause in _clashes(answer, negatives))
+            fields |= {"answer": answer, "negatives": tuple(negatives)}
+        is_sound = len(problems) == problems_before
+        # Without a sensor the image is still checked, by the default rule.
+        return _Draft(row.file, row.number, sensor or "rgb", fields if is_sound else None), image
+
+    def _columns_of(self, names: tuple[str, ...]) -> _Columns:
+        if names not in self._columns:
+            columns = _match_columns(names)
+            self._findings.unused_columns |= set(names) - {
+                *columns.of_field.values(),
+                *columns.numbered_negatives,
+            }
+            self._columns[names] = columns
+        return self._columns[names]
+
+    def _sensor(self, spelling: str) -> str:
+        """An undeclared sensor keeps its first spelling, so that `near IR` and `NearIR` are one."""
+        name = self._sensors.canonical(spelling)
+        return self._sensor_names.setdefault(fold(name), name)
+
+    def _id(self, cell: Any, row: Row) -> str:
+        name = f"question-{self._count}" if is_empty(cell) else text_of(cell, "id")
+        file, number = self._first_use_of_id.setdefault(name, (row.file, row.number))
+        if (file, number) != (row.file, row.number):
+            elsewhere = "" if file == row.file else f" of {file.name}"
+            raise VsxError(f"duplicate id {name!r}, already used in row {number}{elsewhere}")
+        return name
+
+
+def _match_columns(names: tuple[str, ...]) -> _Columns:
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[fold(name)].append(name)
+
+    def only(folded: str) -> str:
+        if len(spellings[folded]) > 1:
+            raise VsxError(f"the columns {' and '.join(map(repr, spellings[folded]))} mean the same")
+        return spellings[folded][0]
+
+    of_field = {}
+    for name, choices in COLUMNS.items():
+        if present := [fold(choice) for choice in choices if fold(choice) in spellings]:
+            of_field[name] = only(present[0])
+    if absent := [name for name in COLUMNS if name not in (*of_field, "id", "negatives")]:
+        found = ", ".join(name[:40] for name in names[:20])
+        raise VsxError(f"there is no {', '.join(absent)} among the columns ({found})")
+    lists = {fold(choice) for choice in COLUMNS["negatives"]}
+    numbered = sorted(
+        (int(match[1] or 0), only(folded))
+        for folded in spellings
+        if folded not in lists and (match := _NUMBERED_NEGATIVE.fullmatch(folded))
+    )
+    return _Columns(of_field, [name for _, name in numbered])
+
+
+def _negatives(listed: Any, numbered: list[Any]) -> list[str]:
+    items = [item for item in (*items_of(listed, "negatives"), *numbered) if not is_empty(item)]
+    if len(items) > MAX_NEGATIVES:
+        raise VsxError(f"it has {len(items)} wrong answers; the limit is {MAX_NEGATIVES}")
+    return [text_of(item, "a wrong answer") for item in items]
+
+
+def _clashes(answer: str, negatives: list[str]) -> Iterator[str]:
+    right = meaning_of(answer)
+    seen = set()
+    for negative in negatives:
+        meaning = meaning_of(negative)
+        if meaning == right:
+            yield f"the wrong answer {negative!r} equals the right one"
+        elif meaning in seen:
+            yield f"the wrong answer {negative!r} is given twice"
+        seen.add(meaning)

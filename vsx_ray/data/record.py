@@ -1,6 +1,6 @@
 """The question record, which serves training and evaluation alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from vsx_ray.config.sensors import Display
 from vsx_ray.storage import Location
@@ -18,6 +18,8 @@ class Picture:
     display: Display
     # A hash of the rendered pixels and their size: equal keys mean that a model sees the same picture.
     key: str
+    # A hash of the file's bytes when `key` was made, where known.
+    content: str | None = field(default=None, compare=False)
 
     def __hash__(self) -> int:
         return hash(self.key)

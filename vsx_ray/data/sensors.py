@@ -1,14 +1,13 @@
 """The built-in sensors, and those that a sweep file adds or changes."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 
 from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from vsx_ray.config.sensors import Display, Sensor
-from vsx_ray.data.names import fold
+from vsx_ray.data.names import fold, snake_case
 from vsx_ray.errors import VsxError, nearest
 from vsx_ray.storage import Location
 
@@ -59,10 +58,6 @@ def _overlay(base: Sensor, changes: Sensor) -> Sensor:
     return Sensor.model_validate(base.model_dump() | given)
 
 
-def _plain(spelling: str) -> str:
-    return re.sub(r"[\W_]+", "_", spelling.casefold()).strip("_")
-
-
 class Sensors:
     """Every sensor by any of its spellings. A name that is not declared gets the default display rule."""
 
@@ -104,12 +99,15 @@ class Sensors:
 
     def canonical(self, spelling: str) -> str:
         """The name under which results are reported."""
-        name = self._names.get(fold(spelling)) or _plain(spelling)
+        name = self._names.get(fold(spelling)) or snake_case(spelling)
         if not name:
             raise VsxError(f"{spelling!r} is not a sensor's name")
         if name == "all":
             raise VsxError("a sensor cannot be called 'all', which in results means every sensor")
         return name
+
+    def undeclared_note(self, name: str) -> str:
+        return f"Sensor {name!r} is not one of {', '.join(self)}, so it has the default display rule."
 
     def __getitem__(self, name: str) -> Sensor:
         return self._sensors.get(self.canonical(name), _UNDECLARED)

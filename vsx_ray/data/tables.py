@@ -1,45 +1,146 @@
 """Rows from the table formats that question sets and benchmarks come in."""
 
-import csv
 import io
 import json
-from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import chain
+from typing import IO, Any, NamedTuple
 
-import openpyxl
+import pyarrow as pa
 import pyarrow.parquet as pq
 
+from vsx_ray.data.sources import TABLE_SUFFIXES, suffix_of, table_files
+from vsx_ray.data.spreadsheets import Entry, delimited_entries, workbook_entries
 from vsx_ray.errors import VsxError
 from vsx_ray.storage import Location
 
+_READ_BYTES = 2**20
+# Few, since each may hold images.
+_PARQUET_ROWS_AT_ONCE = 64
+
 
 class Row(NamedTuple):
-    # The line of a text file, the row of a spreadsheet or the position in a list, from 1.
+    # The line of a JSON Lines file, the row of a spreadsheet or the position in a list, from 1.
     number: int
-    # Cells of CSV, TSV and XLSX are all text, "" when empty. JSON and Parquet keep their types.
+    # Cells of CSV, TSV and XLSX are text ("" when empty), but for dates. JSON and Parquet keep their types.
     values: dict[str, Any]
     file: Location
 
 
-def rows(source: str, *, split: str | None = None, expect: Collection[str] = ()) -> Iterator[Row]:
+class Problem(NamedTuple):
+    file: Location
+    row: int
+    cause: str
+
+
+def rows(
+    source: str,
+    *,
+    split: str | None = None,
+    expect: Collection[str] = (),
+    on_problem: Callable[[Problem], None] | None = None,
+) -> Iterator[Row]:
     """Stream a file, a folder of Parquet files or a hub data set.
 
     `expect` names columns by which to know the header of a spreadsheet that has a title above it.
+    A malformed row goes to `on_problem`; without that, it raises VsxError.
     """
-    file = Location.of(source)
-    if not file.exists():
-        raise VsxError(f"{source} does not exist")
-    suffix = file.name.rpartition(".")[2].lower()
-    if suffix == "parquet":
-        found = [row for batch in pq.ParquetFile(file.open()).iter_batches(32) for row in batch.to_pylist()]
-    elif suffix == "jsonl":
-        found = [json.loads(line) for line in file.read().splitlines()]
-    elif suffix == "json":
-        found = json.loads(file.read())
-    elif suffix == "xlsx":
-        header, *body = openpyxl.load_workbook(file.open(), read_only=True).active.values
-        found = [{k: "" if v is None else str(v) for k, v in zip(header, r, strict=False)} for r in body]
-    else:
-        text = io.StringIO(file.read().decode("utf-8-sig"), newline="")
-        found = list(csv.DictReader(text, delimiter="\t" if suffix == "tsv" else ","))
-    yield from (Row(number, values, file) for number, values in enumerate(found, 1))
+    for file in table_files(source, split):
+        for number, values in _entries(file, expect):
+            if isinstance(values, dict):
+                yield Row(number, values, file)
+            elif on_problem:
+                on_problem(Problem(file, number, values))
+            else:
+                raise VsxError(f"{file}, row {number}: {values}")
+
+
+def _entries(file: Location, expect: Collection[str]) -> Iterator[Entry]:
+    try:
+        with file.open() as stream:
+            match suffix_of(file.name):
+                case "parquet":
+                    yield from _parquet_entries(stream)
+                case "xlsx":
+                    yield from workbook_entries(stream, expect)
+                case "csv" | "tsv":
+                    yield from delimited_entries(_lines(stream), expect)
+                case "json":
+                    yield from _json_entries("".join(_lines(stream)))
+                case "jsonl" | "ndjson":
+                    yield from _json_lines_entries(_lines(stream))
+                case _:
+                    raise VsxError(f"its name should end in .{', .'.join(TABLE_SUFFIXES)}")
+    except (VsxError, OSError, pa.ArrowException) as error:
+        raise VsxError(f"{file}: {error}") from error
+
+
+def _lines(stream: IO[bytes]) -> Iterator[str]:
+    buffered = io.BufferedReader(stream, _READ_BYTES)  # type: ignore[type-var]
+    try:
+        yield from io.TextIOWrapper(buffered, encoding="utf-8-sig", newline="")
+    except UnicodeDecodeError as error:
+        near = error.object[max(0, error.start - 30) : error.end + 10].decode(errors="replace")
+        raise VsxError(f'it is not UTF-8, near {near!r}. Save it as UTF-8 ("CSV UTF-8" in Excel).') from None
+
+
+def _parquet_entries(stream: pa.NativeFile) -> Iterator[Entry]:
+    table = pq.ParquetFile(stream, buffer_size=_READ_BYTES, pre_buffer=False)
+    batches = table.iter_batches(_PARQUET_ROWS_AT_ONCE, use_threads=False)
+    return enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1)
+
+
+def _json_entries(text: str) -> Iterator[Entry]:
+    """A list of objects, alone or as the only list in an object. JSON Lines is often named .json too."""
+    if not text.strip():
+        return
+    try:
+        content = _JSON.decode(text)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data" or text.lstrip().startswith("["):
+            raise VsxError(f"line {error.lineno}, column {error.colno}: not JSON ({error.msg})") from None
+        yield from _json_lines_entries(io.StringIO(text))
+        return
+    except (ValueError, RecursionError) as error:
+        raise VsxError(str(error)) from None
+    if isinstance(content, dict):
+        lists = {key: value for key, value in content.items() if _is_list_of_objects(value)}
+        if len(lists) > 1:
+            raise VsxError(f"it holds several lists ({', '.join(lists)}); save each as a file")
+        content = next(iter(lists.values()), [content])
+    if not isinstance(content, list):
+        raise VsxError("it should hold a list of objects")
+    for number, values in enumerate(content, 1):
+        yield number, _object_or_cause(values)
+
+
+def _json_lines_entries(lines: Iterable[str]) -> Iterator[Entry]:
+    for number, line in enumerate(lines, 1):
+        if number == 1 and line.lstrip().startswith("["):
+            yield from _json_entries(line + "".join(lines))
+        elif line.strip():
+            try:
+                yield number, _object_or_cause(_JSON.decode(line))
+            except json.JSONDecodeError as error:
+                yield number, f"not JSON at column {error.colno} ({error.msg})"
+            except (ValueError, RecursionError) as error:
+                yield number, str(error)
+
+
+def _is_list_of_objects(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)
+
+
+def _object_or_cause(value: Any) -> dict[str, Any] | str:
+    return value if isinstance(value, dict) else "it is not a JSON object"
+
+
+def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} appears twice")
+    return values
+
+
+_JSON = json.JSONDecoder(object_pairs_hook=_without_repeated_keys)
