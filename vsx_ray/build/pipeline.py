@@ -1,0 +1,182 @@
+"""From a folder of images to question files and a sweep file."""
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rich.progress import Progress
+
+from vsx_ray.build import output, splits
+from vsx_ray.build.balance import Dealer
+from vsx_ray.build.draft import Draft, Frame, LeftOut
+from vsx_ray.build.evidence import Vocabulary
+from vsx_ray.build.labels.annotation import Annotation
+from vsx_ray.build.labels.files import Files
+from vsx_ray.build.labels.formats import detect, read_labels
+from vsx_ray.build.sweep_file import sweep_text
+from vsx_ray.build.writer import Desk, Writer
+from vsx_ray.data.library import Library
+from vsx_ray.data.record import PERCEPTION, TASKS
+from vsx_ray.data.sensors import Sensors
+from vsx_ray.errors import VsxError, some
+from vsx_ray.storage import Location
+
+DEFAULT_K = 3
+
+
+@dataclass(frozen=True)
+class Plan:
+    images: Path
+    sensor: str
+    output: Path
+    sensors_file: Path | None = None
+    k: int | None = None
+    test_share: float = 0.2
+    seed: int = 0
+    min_side: int = 64
+    keep_lookalikes: bool = False
+    overwrite: bool = False
+    labels: Path | None = None
+    label_format: str | None = None
+    rename: Mapping[str, str] = field(default_factory=dict)
+    ignore: Sequence[str] = ()
+    partial: Sequence[str] = ()
+    writer: Writer | None = None
+
+
+class Build:
+    def __init__(self, plan: Plan, progress: Progress | None = None) -> None:
+        self.plan, self.progress = plan, progress or Progress(disable=True)
+        self.folder = plan.output.resolve()
+        self.sensors = Sensors.from_file(plan.sensors_file)
+        self.sensor = self.sensors.canonical(plan.sensor)
+        self.library = Library(Location.of(self.folder / ".cache"), self.sensors)
+        self.left_out = LeftOut()
+        self.k = plan.k or DEFAULT_K
+        self.lines = [] if self.sensor in self.sensors else [self.sensors.undeclared_note(self.sensor)]
+
+    def run(self) -> list[str]:
+        """Write the files, and return a summary for the terminal."""
+        plan = self.plan
+        files = Files(plan.images.resolve(), plan.labels.resolve() if plan.labels else None)
+        if not files.images:
+            raise VsxError(f"Found no images in {plan.images}.")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        sets = self._written(files, plan.writer) if plan.writer else self._from_labels(files)
+        contents = {
+            f"{name}.jsonl": output.question_lines(drafts, self.sensor, self.folder)
+            for name, drafts in sets.items()
+        }
+        if len(sets) == 2:
+            block = {self.sensor: self.sensors[self.sensor].model_dump(mode="json", exclude_defaults=True)}
+            declared = block if plan.sensors_file and self.sensor in self.sensors else {}
+            contents["sweep.yaml"] = sweep_text(self.folder, self.sensor, self.k, declared).encode()
+        output.save(self.folder, contents, plan.overwrite)
+        record = plan.output / "left-out.json"
+        Location.of(record).write_record({"left_out": self.left_out.entries})
+
+        for name, drafts in sets.items():
+            tasks = plan.writer.tasks if plan.writer else PERCEPTION
+            self.lines += output.summary(str(plan.output / f"{name}.jsonl"), drafts, tasks, not plan.writer)
+        if self.left_out.entries:
+            self.lines += [
+                f"Left out (all are listed in {record}):",
+                *(f"  {line}" for line in self.left_out.lines()),
+            ]
+        return self.lines
+
+    def _from_labels(self, files: Files) -> dict[str, list[Draft]]:
+        plan = self.plan
+        label_format = plan.label_format or detect(files)
+        annotations = read_labels(files, label_format)
+        # An image without a label file may be empty or may never have been looked at.
+        for image in sorted(set(files.images) - {annotation.image for annotation in annotations}):
+            self.left_out.add(image, "image without labels")
+        for label in files.labels_without_image:
+            self.left_out.add(label, "labels without an image")
+        vocabulary = Vocabulary(annotations, plan.rename, plan.ignore, plan.partial)
+        classes = some(sorted(vocabulary.classes), 20)
+        self.lines.append(f"Labels ({label_format}) for {len(annotations):,} images. Classes: {classes}.")
+        if annotations[0].scene and not plan.k:
+            self.k = max(min(DEFAULT_K, len(vocabulary.classes) - 1), 1)
+        parts = self._split(list(self._frames(annotations, vocabulary)))
+        sets = {name: list(self._by_rule(frames, name, label_format)) for name, frames in parts.items()}
+        self._refuse_empty(
+            sets,
+            parts,
+            "A question is asked only where its options are each right for some image. "
+            f"Add images, lower --k from {self.k} or change --test-share.",
+        )
+        return sets
+
+    def _written(self, files: Files, writer: Writer) -> dict[str, list[Draft]]:
+        desk = Desk(writer, self.sensor, self.sensors[self.sensor], self.k, self.folder / "replies.jsonl")
+        parts = self._split(list(self._frames([Annotation(image) for image in files.images], None)))
+        frames = [frame for part in parts.values() for frame in part]
+        bar = self.progress.add_task("Writing questions", total=len(frames) * len(writer.tasks))
+        drafts = desk.write(frames, self.left_out, lambda done: self.progress.advance(bar, done))
+        side = {frame.picture.key: name for name, part in parts.items() for frame in part}
+        sets = {name: [draft for draft in drafts if side[draft.frame.picture.key] == name] for name in parts}
+        self._refuse_empty(sets, parts, "Add images, raise --attempts or try a more capable model.")
+        self.lines.append(
+            f"These questions are model-labelled, by {writer.name}. Check them with `vsx review`."
+        )
+        return sets
+
+    def _frames(self, annotations: Sequence[Annotation], vocabulary: Vocabulary | None) -> Iterator[Frame]:
+        sources = ((Location.of(annotation.image), self.sensor) for annotation in annotations)
+        pictures = self.progress.track(
+            self.library.pictures(sources), len(annotations), description="Reading images"
+        )
+        for annotation, picture in zip(annotations, pictures, strict=True):
+            if isinstance(picture, VsxError):
+                self.left_out.add(annotation.image, "unreadable image", picture)
+                continue
+            facts = self.library.facts(picture)
+            if min(facts.width, facts.height) < self.plan.min_side:
+                reason = f"image with a side under {self.plan.min_side} pixels (--min-side)"
+                self.left_out.add(annotation.image, reason, f"{facts.width} x {facts.height}")
+                continue
+            try:
+                yield Frame(
+                    picture,
+                    vocabulary.evidence(annotation, (facts.width, facts.height)) if vocabulary else None,
+                )
+            except ValueError as error:
+                self.left_out.add(annotation.image, "image that its labels do not fit", error)
+        self.library.save()
+
+    def _split(self, frames: Sequence[Frame]) -> dict[str, list[Frame]]:
+        groups = splits.grouped(splits.distinct(frames, self.left_out), self.library)
+        if not groups:
+            raise VsxError("\n  ".join(["No image can be used:", *self.left_out.lines()]))
+        if not self.plan.keep_lookalikes:
+            groups = [splits.thinned(group, self.library, self.left_out) for group in groups]
+        return splits.split(groups, self.plan.test_share, self.plan.seed)
+
+    def _by_rule(self, frames: Sequence[Frame], name: str, label_format: str) -> Iterator[Draft]:
+        rng = random.Random(f"{self.plan.seed} {name}")
+        frames = sorted(frames, key=lambda frame: frame.picture.key)
+        asked: list[list[Draft]] = [[] for _ in frames]
+        evidence = [frame.evidence for frame in frames if frame.evidence]
+        for stem, cards, options in Dealer(evidence, self.k, rng).hands():
+            for image, right in cards:
+                # Shuffled, because a sweep with a smaller k takes the first ones.
+                wrong = tuple(rng.sample([option.text for option in options if option != right], self.k))
+                made_by = f"rule, from {label_format} labels"
+                asked[image].append(
+                    Draft(frames[image], stem.task, stem.question, right.text, wrong, made_by)
+                )
+        for frame, drafts in sorted(zip(frames, asked, strict=True), key=lambda pair: pair[0].path):
+            if not drafts:
+                self.left_out.add(frame.path, "image with no question that is both settled and balanced")
+            yield from sorted(drafts, key=lambda draft: TASKS.index(draft.task))
+
+    def _refuse_empty(
+        self, sets: Mapping[str, list[Draft]], parts: Mapping[str, list[Frame]], advice: str
+    ) -> None:
+        for name, drafts in sets.items():
+            if not drafts:
+                problem = f"The {len(parts[name]):,} {name} images gave no question. {advice}"
+                raise VsxError("\n  ".join([problem, *self.left_out.lines()]))
