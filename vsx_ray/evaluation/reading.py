@@ -21,13 +21,12 @@ _LETTER = rf"(?![AI] (?!(?:is|or|and|because|since|as|seems|would be)\b)[\w\"'])
 _MENTION = re.compile(rf"{_LETTER}|[(\[]([a-z])[)\]]|{_NAMED}([A-Z])\b")
 _ENDS = r"(?=\s*(?:$|[.,:;!(\n\u2013\u2014-])| (?:because|since|as)\b)"
 _BARE = re.compile(rf"{_NAMED}?{_OPEN}([A-Za-z]){_CLOSE}[.:]?")
-_LEADING = re.compile(rf"{_NAMED}?(?:[(\[]([A-Za-z])[)\]][.:]?|([A-Za-z])[.):](?=\s)|([A-Z])(?= - |\n))\s*")
-_DECLARED = re.compile(
-    rf"{_CUE}{_NAMED}?(?:[(\[]([A-Za-z])[)\]]|{_OPEN}{_LETTER}{_CLOSE}{_ENDS}|([a-z])\.?$)"
-)
+_BRACKETED = r"[(\[]([A-Za-z])[)\]]"
+_LEADING = re.compile(rf"{_NAMED}?(?:{_BRACKETED}[.:]?|([A-Za-z])[.):](?=\s)|([A-Z])(?= - |\n))\s*")
+_DECLARED = re.compile(rf"{_CUE}{_NAMED}?(?:{_BRACKETED}|{_OPEN}{_LETTER}{_CLOSE}{_ENDS}|([a-z])\.?$)")
 _STATED = re.compile(
-    rf"(?:^|[,:.\n]|\b(?:is|be|it's|choose|pick|select|say|with)\b)\s*{_NAMED}?"
-    rf"(?:[(\[]([A-Za-z])[)\]]|{_OPEN}{_LETTER}{_CLOSE}(?:{_ENDS}|(?= is (?:the )?(?:correct|right|best|answer))))"
+    rf"(?:^|[,:.\n]|\b(?:is|be|it's|choose|pick|select|say|think)\b)\s*{_NAMED}?(?:{_BRACKETED}|"
+    rf"{_OPEN}{_LETTER}{_CLOSE}(?:{_ENDS}|(?= is (?:the )?(?:correct|right|best|answer))))"
 )
 _ALTERNATIVE = re.compile(rf"\s*(?:,|/|&|,? ?(?:or|and)\b)\s*(?:maybe |perhaps )?{_NAMED}?{_OPEN}{_LETTER}")
 _DOUBT = re.compile(
@@ -36,10 +35,8 @@ _DOUBT = re.compile(
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 # "No one" and "no idea" are not answers; "no it is not" is.
-_YES_OR_NO = re.compile(
-    r"(?:^|(?<=[,:.\n])|(?<=answer is))\s*[\"'*(]?"
-    r"(yes\b(?!\?)|no(?=\s*(?:$|[.,:;!)\"'*\n\u2013\u2014\u3002\uff0c]|- )| (?:it|there|the|this|that|they|he|she|because)\b))"
-)
+_NO = r"no(?=\s*(?:$|[.,:;!)\"'*\n\u2013\u2014\u3002\uff0c]|- )| (?:it|there|the|this|that|they|because)\b)"
+_YES_OR_NO = re.compile(rf"(?:^|(?<=[,:.\n])|(?<=answer is))\s*[\"'*(]?(yes\b(?!\?)|{_NO})")
 _YES_AND_NO = re.compile(r"\b(?:yes|no)\W{0,2}(?:or |and |/)(?:yes|no)\b")
 
 
@@ -50,7 +47,7 @@ def read(reply: str, item: Item) -> str | None:
 
 def read_yes_no(reply: str) -> str | None:
     text = _tidy(reply).lower()
-    said = set(_YES_OR_NO.findall(text))
+    said = {found[1] for found in _YES_OR_NO.finditer(text) if not _denied(found)}
     return said.pop() if len(said) == 1 and not _YES_AND_NO.search(text) else None
 
 
@@ -64,7 +61,9 @@ def read_choice(reply: str, choices: Mapping[str, str]) -> str | None:
         return _only(quoted)
     if (leading := _LEADING.match(body)) and _letter(leading) in choices:
         return _after_label(_letter(leading), body[leading.end() :], choices)
-    if declared := list(_DECLARED.finditer(text)):
+    if body[:1] in choices and body[1:2] in (" ", ".") and body[0] in _quoted(body[2:], choices):
+        return body[0]
+    if declared := [found for found in _DECLARED.finditer(text) if not _denied(found)]:
         return _agreed(declared, text, choices)
     if mentioned := _mentions(text, choices):
         stated = [
@@ -83,11 +82,12 @@ def _after_label(label: str, rest: str, choices: Mapping[str, str]) -> str | Non
     if quoted:
         return label if label in quoted else None
     own = _tidy(choices[label])
-    if rest.lower().startswith(own.lower()):
+    # The token limit may have cut the option's text short.
+    if rest.lower().startswith(own.lower()) or own.lower().startswith(rest.lower()):
         rest = rest[len(own) :]
     listed = {_letter(found) for line in rest.splitlines() if (found := _LEADING.match(line.strip()))}
     listed |= set(re.findall(r"(?<=[\s(\[])(?<!\d )([A-Z])[.)\]] (?=\S)", rest))
-    declared = {_letter(found) for found in _DECLARED.finditer(rest)}
+    declared = {_letter(found) for form in (_DECLARED, _STATED) for found in form.finditer(rest)}
     others = (listed | declared) & (choices.keys() - {label})
     retracted = re.match(r"is (?:not|incorrect|wrong)\b", rest)
     return None if others or retracted or _ALTERNATIVE.match(rest) else label
@@ -114,8 +114,14 @@ def _quoted(text: str, choices: Mapping[str, str]) -> set[str]:
     return {label for label in alike if _tidy(choices[label]) == text.strip()} or alike
 
 
+def _denied(statement: re.Match[str]) -> bool:
+    """Whether its own clause puts it in doubt, as in "I don't think the answer is B"."""
+    clause = re.split(r"[,;:.\n]", statement.string[max(statement.start() - 200, 0) : statement.start()])[-1]
+    return bool(_DOUBT.search(clause))
+
+
 def _sentence_at(text: str, position: int) -> str:
-    return _SENTENCE_END.split(text[:position])[-1] + _SENTENCE_END.split(text[position:])[0]
+    return _SENTENCE_END.split(text[:position])[-1] + _SENTENCE_END.split(text[position:], maxsplit=1)[0]
 
 
 def _letter(found: re.Match[str]) -> str:

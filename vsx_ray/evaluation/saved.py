@@ -1,5 +1,6 @@
 """Finding the rows of saved predictions, in a file or a folder, and joining answers to them."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -31,24 +32,30 @@ class Saved:
         return self.format_of or recognise(self.columns, self.source)
 
 
-def read_saved(sources: Sequence[str], split: str | None = None) -> Saved:
-    """Several files, or a folder's, are parts of one set of results."""
-    parts = [_read_file(file, split) for source in sources for file in _files(source)]
-    seen: dict[tuple[str, ...], str] = {}
-    for part in parts if len(parts) > 1 else ():
-        for cells in (Cells(row.values) for row in part.rows):
-            key = (
-                cells.text(*ID_COLUMNS),
-                *map(cells.text, ("cell", "benchmark", "sensor_type", "category")),
-            )
-            if seen.setdefault(key, part.source) != part.source:
-                raise VsxError(
-                    f"{seen[key]} and {part.source} both hold question {key[0]}. Score one at a time."
-                )
-    saved = Saved(some(sources), [row for part in parts for row in part.rows], parts[0].format_of)
-    if not saved.rows:
-        raise VsxError(f"{saved.source} has no rows.")
-    return saved
+def read_replies(sources: Sequence[str], answers: str | None) -> Saved:
+    """Files that answer different questions are one set of results. Otherwise each becomes a cell.
+
+    Each subfolder of a folder is a set of its own.
+    """
+    sets: dict[str, Saved] = {}
+    for files in _file_groups(sources):
+        parts = [part for part in map(_read_file, files) if _has_replies(part, answers)]
+        if len(parts) > 1 and not _overlap(parts):
+            parts = [_joined(str(Location.of(files[0]).parent), parts)]
+        sets |= {part.source: part for part in parts}
+    if not sets:
+        raise VsxError(f"{some(sources)} has answers but no replies.")
+    if len(sets) == 1:
+        return next(iter(sets.values()))
+    folder = os.path.commonprefix(list(sets)).rpartition("/")[0] + "/"
+    for source, part in sets.items():
+        for row in part.rows:
+            row.values["cell"] = f"{source.removeprefix(folder)} {row.values.get('cell') or ''}".strip()
+    return _joined(some(sources), list(sets.values()))
+
+
+def read_answers(source: str, split: str | None) -> Saved:
+    return _joined(source, [_read_file(file, split) for files in _file_groups([source]) for file in files])
 
 
 def with_answers(replies: Saved, answers: Saved) -> list[Row]:
@@ -78,20 +85,52 @@ def has_answer(row: Row) -> bool:
     return bool(Cells(row.values).text(*_ANSWER_COLUMNS))
 
 
-def _files(source: str) -> list[str]:
-    """The file itself, a sweep's predictions, or the tables in a folder or in its only subfolder."""
-    place = Location.of(source)
-    if source.startswith("hf://") or place.name.lower().endswith(_SUFFIXES) or not place.exists():
-        return [source]
-    children = _children(place)
-    if place / "predictions.parquet" in children:
-        return [str(place / "predictions.parquet")]
-    tables = [child for child in children if child.name.lower().endswith(_SUFFIXES)]
-    folders = [child for child in children if child not in tables and _children(child)]
-    if folders and len(folders + tables) > 1:
-        names = some([child.name for child in folders + tables])
-        raise VsxError(f"{source} holds more than one set of results. Name one of {names}.")
-    return _files(str(folders[0])) if folders else [str(table) for table in tables] or [source]
+def _file_groups(sources: Sequence[str]) -> list[list[str]]:
+    """The files named or directly in a named folder, and then those of each subfolder."""
+    files, below = [], []
+    for source in sources:
+        children = [] if _is_table(source) or source.startswith("hf://") else _children(Location.of(source))
+        # A sweep's folder also holds tables that are not predictions.
+        children = [child for child in children if child.name == "predictions.parquet"] or children
+        files += [str(child) for child in children if _is_table(child.name)] if children else [source]
+        for folder in (child for child in children if not _is_table(child.name) and _children(child)):
+            below += _file_groups([str(folder)])
+    return ([files] if files else []) + below
+
+
+def _is_table(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def _has_replies(part: Saved, answers: str | None) -> bool:
+    """False for the file of answers, which may lie in the same folder."""
+    if part.columns & {*REPLY_COLUMNS, "correct"}:
+        return True
+    if answers and Location.of(answers) == Location.of(part.source):
+        return False
+    raise VsxError(
+        f"{part.source} has no replies: no column is named {', '.join(REPLY_COLUMNS)}. "
+        "If it holds the answers, pass it with --answers."
+    )
+
+
+def _overlap(parts: Sequence[Saved]) -> bool:
+    seen: dict[tuple[str, ...], str] = {}
+    for part in parts:
+        for cells in (Cells(row.values) for row in part.rows):
+            key = (
+                cells.text(*ID_COLUMNS),
+                *map(cells.text, ("cell", "benchmark", "sensor_type", "category")),
+            )
+            if seen.setdefault(key, part.source) != part.source:
+                return True
+    return False
+
+
+def _joined(source: str, parts: Sequence[Saved]) -> Saved:
+    if not (found := [row for part in parts for row in part.rows]):
+        raise VsxError(f"{source} has no rows.")
+    return Saved(source, found, parts[0].format_of)
 
 
 def _children(place: Location) -> list[Location]:
@@ -101,14 +140,18 @@ def _children(place: Location) -> list[Location]:
         return []
 
 
-def _read_file(source: str, split: str | None) -> Saved:
-    if not source.startswith("hf://") and (file := Location.of(source)).exists():
-        for layout in LAYOUTS.values():
-            if (found := layout.saved_rows(file)) is not None:
-                return Saved(source, list(map(_without_pictures, found)), layout)
-    expected = {*known_columns(), *REPLY_COLUMNS, "correct"}
-    table = rows(source, split=split if source.startswith("hf://") else None, expect=expected)
-    return Saved(source, list(map(_without_pictures, table)))
+def _read_file(source: str, split: str | None = None) -> Saved:
+    on_hub = source.startswith("hf://")
+    file = Location.of(source)
+    own_formats = LAYOUTS.values() if not on_hub and _is_table(source) and file.exists() else ()
+    table, format_of = next(
+        ((found, layout) for layout in own_formats if (found := layout.saved_rows(file)) is not None),
+        (None, None),
+    )
+    if table is None:
+        expected = {*known_columns(), *REPLY_COLUMNS, "correct"}
+        table = rows(source, split=split if on_hub else None, expect=expected)
+    return _joined(source, [Saved(source, list(map(_without_pictures, table)), format_of)])
 
 
 def _without_pictures(row: Row) -> Row:

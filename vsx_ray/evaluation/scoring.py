@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +13,7 @@ import pandas as pd
 from vsx_ray.config.evaluation import BenchmarkSource, EvalSettings, Reading
 from vsx_ray.data.library import Library
 from vsx_ray.data.sensors import Sensors
+from vsx_ray.data.tables import Row
 from vsx_ray.data.tasks import canonical_task
 from vsx_ray.errors import VsxError, some
 from vsx_ray.evaluation.benchmark import load_benchmark
@@ -21,7 +23,15 @@ from vsx_ray.evaluation.layout import Cells, Layout, accuracy, listed
 from vsx_ray.evaluation.layouts import LAYOUTS, find_layout, named_layout, questions
 from vsx_ray.evaluation.parsing import Problems, parse, place_of
 from vsx_ray.evaluation.protocols import passes
-from vsx_ray.evaluation.saved import ID_COLUMNS, REPLY_COLUMNS, Saved, has_answer, read_saved, with_answers
+from vsx_ray.evaluation.saved import (
+    ID_COLUMNS,
+    REPLY_COLUMNS,
+    Saved,
+    has_answer,
+    read_answers,
+    read_replies,
+    with_answers,
+)
 from vsx_ray.storage import Location
 
 Place = str | os.PathLike[str]
@@ -60,19 +70,15 @@ def score(
     they were saved, unless `reading` or `answers` asks for its replies to be read again.
     """
     places = [predictions] if isinstance(predictions, str | os.PathLike) else predictions
-    saved = read_saved([os.fspath(place) for place in places])
+    answer_file = os.fspath(answers) if answers else None
+    saved = read_replies([os.fspath(place) for place in places], answer_file)
     layout = find_layout(benchmark) if benchmark else None
     own_format = {"id", "sensor", "task", "correct"} <= saved.columns
     if own_format:
         saved, benchmark = _one_benchmark(saved, benchmark)
         stated = Cells(saved.rows[0].values).text("layout")
         layout = named_layout(stated) if stated else layout or questions.LAYOUT
-    elif not saved.columns & set(REPLY_COLUMNS):
-        raise VsxError(
-            f"{saved.source} has no replies: no column is named {', '.join(REPLY_COLUMNS)}. "
-            "If it holds the answers, pass it with --answers."
-        )
-    key = read_saved([os.fspath(answers)], split or (layout and layout.split) or None) if answers else None
+    key = read_answers(answer_file, split or (layout.split if layout else None)) if answer_file else None
     if layout is None:
         recognised = (key and key.layout()) or saved.layout()
         layout = recognised if recognised and not benchmark else _stated_layout(saved, benchmark, recognised)
@@ -86,6 +92,8 @@ def score(
             graded[name] = _as_saved(part, layout, reading)
         else:
             graded[name] = _published(part, key, layout, reading or "strict", split, notes)
+    if any(name.endswith("_partial") for rows in graded.values() for name in layout.headline(rows)):
+        notes.append("Some tasks have no questions. Figures named `_partial` leave them out.")
     return Scores(benchmark or layout.name, layout.name, graded, list(dict.fromkeys(notes)))
 
 
@@ -122,11 +130,14 @@ def _by_cell(saved: Saved, wanted: str | None) -> dict[str, Saved]:
 
 
 def _split_by(saved: Saved, column: str) -> dict[str, Saved]:
-    parts: dict[str, Saved] = {}
+    parts: dict[str, list[Row]] = defaultdict(list)
     for row in saved.rows:
         name = str(row.values.get(column) or "").strip()
-        parts.setdefault(name, replace(saved, rows=[])).rows.append(row)
-    return parts
+        parts[name].append(row)
+    return {
+        name: replace(saved, rows=own, source=f"{saved.source} ({name})" if len(parts) > 1 else saved.source)
+        for name, own in parts.items()
+    }
 
 
 def _as_saved(saved: Saved, layout: Layout, reading: Reading | None) -> pd.DataFrame:
@@ -196,17 +207,16 @@ def _published(
     graded = grade_texts(layout, replies, reading)
     if len(graded) < len(table):
         notes.append(
-            f"{len(table) - len(graded):,} of {len(table):,} rows are video questions or of another split."
+            f"{len(table) - len(graded):,} of {len(table):,} rows are left out, as video or as another split."
         )
     if repeats := int(graded["id"].str.contains(r"#\d+$").sum()):
-        notes.append(f"{repeats:,} rows repeat an earlier id. Each counts as a question.")
+        notes.append(f"Rows that repeat an earlier id count as questions of their own: {repeats:,} of them.")
     if key:
         known = [item for _, _, item in parse(replace(layout, repeats_ids=True), key.rows, key.source, split)]
         _note_unanswered({item.id.partition("#")[0] for item in known} - set(graded["id"]), key.source, notes)
     if reading == "strict":
         theirs = grade_texts(layout, replies, "authors")
-        if not theirs["correct"].equals(graded["correct"]):
-            figure = layout.headline(theirs)["score"]
+        if (figure := layout.headline(theirs)["score"]) != layout.headline(graded)["score"]:
             notes.append(f"The benchmark authors' reading rule (--reading authors) gives {figure:.2f}.")
     return graded
 

@@ -2,9 +2,10 @@
 
 import base64
 import io
+import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +21,7 @@ from vsx_ray.storage import Location, identity
 # Stands for a reply that the provider withheld. No reader takes it for an answer.
 REFUSED = "[refused]"
 _REFUSAL_CODES = ("content_filter", "content_policy_violation")
+_BROKEN_OFF = ("error", "abort")
 _EMPTY_RETRIES = 2
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length", "user-agent"}
 
@@ -51,24 +53,26 @@ class ServedModel:
         return self._replies / f"{identity([self.name, settings, parts, max_new_tokens])}.json"
 
     def _cached(self, file: Location) -> str | None:
-        reply = file.read_record()["reply"] if file.exists() else None
+        reply = (file.read_cached_record() or {}).get("reply")
         return reply if reply or self.endpoint.accept_empty else None
 
-    def _ask_all(self, prompts: dict[Location, Prompt], max_new_tokens: int) -> dict[Location, str]:
-        def ask_and_keep(file: Location) -> str:
-            reply = self._ask(client, prompts[file], max_new_tokens)
-            file.write_record({"reply": reply})
+    def _ask_all(self, prompts: dict[Location, Prompt], max_new_tokens: int) -> dict[Location, str | None]:
+        stop = threading.Event()
+
+        def ask_and_keep(file: Location) -> str | None:
+            if stop.is_set():
+                return None
+            try:
+                reply = self._ask(client, prompts[file], max_new_tokens)
+                file.write_record({"reply": reply})
+            except BaseException:
+                stop.set()
+                raise
             return reply
 
-        with _client(self.endpoint) as client:
-            pool = ThreadPoolExecutor(self.endpoint.concurrency)
-            try:
-                futures = {file: pool.submit(ask_and_keep, file) for file in prompts}
-                wait(futures.values(), return_when=FIRST_EXCEPTION)
-            finally:
-                # Requests under way are paid for, so they finish and are kept.
-                pool.shutdown(cancel_futures=True)
-        return {file: future.result() for file, future in futures.items() if not future.cancelled()}
+        # Leaving the pool waits for requests under way: they are paid for, so they are kept.
+        with _client(self.endpoint) as client, ThreadPoolExecutor(self.endpoint.concurrency) as pool:
+            return dict(zip(prompts, pool.map(ask_and_keep, prompts), strict=True))
 
     def _ask(self, client: openai.OpenAI, prompt: Prompt, max_new_tokens: int) -> str:
         content = [
@@ -94,7 +98,7 @@ class ServedModel:
             message, ending = getattr(choice, "message", None), getattr(choice, "finish_reason", None) or ""
             if getattr(message, "refusal", None) or ending.partition(":")[0] in ("refusal", *_REFUSAL_CODES):
                 return REFUSED
-            text = getattr(message, "content", None) or ""
+            text = "" if ending in _BROKEN_OFF else getattr(message, "content", None) or ""
             if text.strip():
                 return text
             if ending == "length":

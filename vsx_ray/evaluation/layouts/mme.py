@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 PARTS = {
     "perception": (
-        "existence", "count", "position", "color", "posters", "celebrity", "scene", "landmark", "artwork", "OCR",
+        "existence", "count", "position", "color", "posters", "celebrity", "scene",
+        "landmark", "artwork", "OCR",
     ),
     "cognition": ("commonsense_reasoning", "numerical_calculation", "text_translation", "code_reasoning"),
 }  # fmt: skip

@@ -1,6 +1,7 @@
 """VS-TDX, MS-PR and SPARK, which share seven columns and keep their options inside the prompt."""
 
 import re
+from itertools import pairwise
 from string import ascii_uppercase as LETTERS
 
 from vsx_ray.data.tasks import canonical_task
@@ -61,9 +62,7 @@ def first_character(reply: str, item: Item) -> str | None:
 
 
 def _cut(query: str, marks: list[re.Match[str]]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    options = [
-        query[mark.end() : after.start()].rstrip() for mark, after in zip(marks, marks[1:], strict=False)
-    ]
+    options = [query[mark.end() : after.start()].rstrip() for mark, after in pairwise(marks)]
     options.append(_INSTRUCTION.sub("", query[marks[-1].end() :].partition("\n")[0]).rstrip())
     if not all(options) or any("\n" in option for option in options):
         return (query,), ()

@@ -1,0 +1,219 @@
+import base64
+import io
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from PIL import Image
+from pydantic import ValidationError
+
+from tests.evaluation.samples import png
+from vsx_ray.config.endpoint import Endpoint
+from vsx_ray.errors import VsxError
+from vsx_ray.models.interface import Prompt
+from vsx_ray.models.served import REFUSED, ServedModel
+
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+KEY = "made-up-key-for-tests"
+
+
+def completion(content, finish_reason="stop", **message):
+    choice = {"message": {"role": "assistant", "content": content, **message}, "finish_reason": finish_reason}
+    return 200, {"choices": [choice]}, {}
+
+
+def failure(status, message="failed", code=None, **headers):
+    return status, {"error": {"message": message, "code": code}}, {"retry-after-ms": "1"} | headers
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Gives the server's scripted responses, and then echoes each prompt's text."""
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.server.requests.append((body, str(self.headers)))
+        self.server.on_request()
+        echo = completion(body["messages"][0]["content"][-1]["text"])
+        status, content, headers = (self.server.script.pop(0) if self.server.script else None) or echo
+        self.send_response(status)
+        for name, value in {"content-type": "application/json", **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content if isinstance(content, bytes) else json.dumps(content).encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
+        running.script, running.requests, running.on_request = [], [], lambda: None
+        running.url = f"http://127.0.0.1:{running.server_port}/v1"
+        threading.Thread(target=running.serve_forever, args=[0.01], daemon=True).start()
+        yield running
+        running.shutdown()
+
+
+@pytest.fixture
+def ask(server, library):
+    def ask(*texts, shade=1, tokens=8, **options):
+        picture = library.picture(png(shade, (40, 20)), "rgb")
+        model = ServedModel("mock", Endpoint(url=server.url, **options), library.cache)
+        return model.generate([Prompt(text, (picture, text)) for text in texts], tokens)
+
+    return ask
+
+
+def sent_image(body):
+    return Image.open(
+        io.BytesIO(base64.b64decode(body["messages"][0]["content"][0]["image_url"]["url"].split(",")[1]))
+    )
+
+
+def test_a_request_is_greedy_and_carries_the_exact_pixels(server, ask):
+    assert ask("one", extra={"reasoning_effort": "none"}) == ["one"]
+    ask("one", max_side=10)
+    (body, _), (small, _) = server.requests
+    assert (body["temperature"], body["max_tokens"], body["reasoning_effort"]) == (0, 8, "none")
+    assert sent_image(body).tobytes() == Image.open(io.BytesIO(png(1, (40, 20)))).tobytes()
+    assert sent_image(small).size == (10, 5)
+
+
+def test_a_rerun_costs_nothing_and_any_change_is_asked_anew(server, ask):
+    assert ask("one", "two", "one") == ["one", "two", "one"]
+    assert ask("two", "one", concurrency=1, retries=0) == ["two", "one"]
+    assert len(server.requests) == 2
+    ask("one", shade=2)
+    ask("one", tokens=9)
+    assert len(server.requests) == 4
+
+
+def test_concurrency_is_used_and_bounded(server, ask):
+    three_at_once, arrivals = threading.Barrier(3, timeout=20), []
+
+    def hold():
+        three_at_once.wait()
+        time.sleep(0.05)
+        arrivals.append(len(server.requests))
+        three_at_once.wait()
+
+    server.on_request = hold
+    assert ask(*"abcdef", concurrency=3, retries=0) == list("abcdef")
+    assert arrivals == [3, 3, 3, 6, 6, 6]
+
+
+def test_rate_limits_server_errors_and_empty_replies_are_retried(server, ask, monkeypatch):
+    waits = []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    server.script = [(429, {}, {"retry-after": "37"}), failure(500), completion(""), completion(None)]
+    assert ask("one") == ["one"]
+    assert len(server.requests) == 5
+    assert max(waits) == pytest.approx(37, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("response", "cause"),
+    [
+        (failure(429), "429"),
+        (failure(500), "500"),
+        (failure(404, "no such model"), "no such model"),
+        (completion(" "), "empty"),
+        (completion(None, "length"), "max_new_tokens"),
+        (completion("half a rep", "error"), "no finished reply"),
+        ((200, {"choices": []}, {}), "no finished reply"),
+        ((200, b"<html>Sign in</html>", {"content-type": "text/html"}), "no finished reply"),
+        ((200, b"{", {}), "gave no answer"),
+    ],
+)
+def test_a_failure_is_an_error_and_only_it_is_asked_again(server, ask, response, cause):
+    server.script = [None, response]
+    with pytest.raises(VsxError, match=cause):
+        ask("one", "two", concurrency=1, retries=0)
+    assert ask("one", "two") == ["one", "two"]
+    assert len(server.requests) == 3
+
+
+def test_after_a_failure_no_more_requests_start(server, ask):
+    server.script = [failure(401)] * 50
+    with pytest.raises(VsxError, match="401"):
+        ask(*map(str, range(50)), concurrency=2)
+    assert len(server.requests) <= 2
+
+
+def test_an_empty_reply_is_an_answer_only_on_request(server, ask):
+    server.script = [completion("")]
+    assert ask("one", accept_empty=True, retries=0) == [""]
+    assert ask("one") == ["one"]
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        completion(None, refusal="A cannot be shown"),
+        completion(None, "content_filter"),
+        failure(400, code="content_policy_violation"),
+    ],
+)
+def test_a_refusal_is_the_models_reply(server, ask, response):
+    server.script = [response]
+    assert ask("one") == ask("one") == [REFUSED]
+    assert len(server.requests) == 1
+
+
+def test_credentials_meant_for_a_provider_do_not_reach_another_server(server, ask, monkeypatch):
+    for name in ("OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "ANTHROPIC_API_KEY"):
+        monkeypatch.setenv(name, KEY)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"x-gateway: {KEY}\nAuthorization: Bearer {KEY}")
+    ask("one")
+    assert KEY not in server.requests[0][1]
+    with pytest.raises(ValidationError, match="sent only to"):
+        ask("one", key_env="OPENAI_API_KEY")
+
+
+def test_a_named_key_is_sent_and_never_shown_or_stored(server, ask, monkeypatch, tmp_path):
+    monkeypatch.delenv("MY_KEY", raising=False)
+    with pytest.raises(VsxError, match="MY_KEY is not set"):
+        ask("one", key_env="MY_KEY")
+    monkeypatch.setenv("MY_KEY", KEY + "\n")
+    server.script = [None, failure(401, f"bad key {KEY}")]
+    with pytest.raises(VsxError, match=r"bad key \[key\]"):
+        ask("one", "two", key_env="MY_KEY", concurrency=1)
+    assert f"Bearer {KEY}" in server.requests[0][1]
+    assert not any(KEY.encode() in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
+
+
+def test_a_redirect_is_not_followed(server, ask):
+    server.script = [(307, {}, {"location": f"{server.url}/elsewhere"})]
+    with pytest.raises(VsxError, match="307"):
+        ask("one")
+    assert len(server.requests) == 1
+
+
+def test_each_provider_has_its_own_key():
+    variables = [Endpoint.model_validate(name).key_variable for name in ("openai", "anthropic", "gemini")]
+    assert variables == ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"]
+    for url in ("http://api.openai.com/v1", "https://api.openai.com.example/v1"):
+        assert Endpoint(url=url).key_variable is None
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"url": "localhost:8000"},
+        {"url": "http://me:pw@localhost"},
+        {"url": "http://localhost?key=1"},
+        {"url": "openai", "key_env": "sk-abc"},
+        {"url": "openai", "extra": {"stream": True}},
+    ],
+)
+def test_unsafe_endpoints_are_refused(block):
+    with pytest.raises(ValidationError):
+        Endpoint(**block)
+
+
+def test_likelihoods_are_refused(server, library):
+    with pytest.raises(VsxError, match=r"eval\.protocol=generate"):
+        ServedModel("mock", Endpoint(url=server.url), library.cache).likelihoods([])
