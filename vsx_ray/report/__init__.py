@@ -1,1 +1,1 @@
-"""Statistics, tables, plots and the HTML page."""
+"""Statistics, tables, plots and the HTML page, all made from a sweep's saved predictions."""

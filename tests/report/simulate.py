@@ -1,0 +1,120 @@
+"""Simulated sweeps, whose true accuracies are known."""
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+from scipy import special
+
+from vsx_ray.config.sensors import Display
+from vsx_ray.data.record import TASKS
+from vsx_ray.report.manifest import BenchmarkInfo, CellInfo, Manifest
+from vsx_ray.report.results import analyse
+from vsx_ray.storage import Location
+
+SENSORS = ("thermal", "depth", "xray")
+LETTERS = np.array(list("ABCD"))
+
+
+def cell(objective="base", k=None, n=None, seed=None, **fields):
+    settings = {"k": k, "n": n, "seed": seed} | fields.get("swept", {})
+    name = " ".join([objective, *(f"{key}={value}" for key, value in settings.items() if value is not None)])
+    defaults = {
+        "cell": name,
+        "key": name,
+        "status": "done",
+        "model": "tiny",
+        "protocol": "text",
+        "base": "base",
+    }
+    times = {"train_seconds": None if n is None else 3.0 * n, "eval_seconds": 40.0}
+    return CellInfo(objective=objective, k=k, n=n, seed=seed, **defaults | times | fields)
+
+
+def questions(images=20, sensors=SENSORS, tasks=TASKS):
+    """One question per task on each of `images` images per sensor."""
+    lines = [(sensor, f"{sensor}-{i}", task) for sensor in sensors for i in range(images) for task in tasks]
+    table = pd.DataFrame(lines, columns=["sensor", "image", "task"])
+    table["id"] = table["unit"] = table["image"] + "-" + table["task"]
+    return table.assign(
+        question="What of " + table["id"] + "?",
+        answer=np.random.default_rng(0).choice(LETTERS, len(table)),
+        options=4,
+        image_file="",
+        image_display=Display().model_dump_json(),
+    )
+
+
+def graded(asked, correct, cell_name, benchmark="test"):
+    correct = np.broadcast_to(correct, len(asked)).astype(bool)
+    shift = np.where(correct, 0, 1 + np.arange(len(asked)) % 3)
+    predicted = LETTERS[(LETTERS.searchsorted(asked["answer"].to_numpy(str)) + shift) % 4]
+    table = asked.assign(cell=cell_name, benchmark=benchmark, correct=correct, predicted=predicted)
+    return table.assign(
+        reply=predicted,
+        answer_text="Option " + table["answer"],
+        predicted_text="Option " + table["predicted"],
+    )
+
+
+def outcomes(rng, difficulty, accuracy):
+    """Right with probability `accuracy` on average. `difficulty`, standard normal, explains half the variance."""
+    return (difficulty + rng.normal(size=difficulty.shape)) / np.sqrt(2) < special.ndtri(accuracy)
+
+
+def manifest_of(cells, benchmarks=("test",), layout="questions", **fields):
+    infos = [
+        BenchmarkInfo(name=name, layout=layout, source=f"{name}.jsonl", blind_of=name[:-6] if name.endswith("-blind") else None)
+        for name in benchmarks
+    ]  # fmt: skip
+    return Manifest(cells=cells, benchmarks=infos, **{"name": "simulated", "output": "runs"} | fields)
+
+
+def report_of(cells, tables, **fields):
+    predictions = pd.concat(tables, ignore_index=True)
+    manifest = manifest_of(cells, predictions["benchmark"].unique(), **fields)
+    return analyse(Location.of("unused"), manifest, predictions, pd.DataFrame(columns=["cell", "step"]))
+
+
+def steps_of(one, count=12):
+    step = np.arange(1, count + 1)
+    gap = np.log1p(step) * 0.2 * (one.k or np.nan)
+    positive = -2 * np.exp(-step / count) + np.random.default_rng(one.seed).normal(0, 0.05, count)
+    return pd.DataFrame(
+        {"cell": one.cell, "step": step, "loss": -positive, "sft_loss": -positive, "margin": gap}
+        | {"positive_logprob": positive, "negative_logprob": positive - gap, "lr": 2e-5}
+    )
+
+
+def write_sweep(output, cells, asked=None, *, blind=True, **fields):
+    """A sweep's folder as the driver leaves it. Accuracy grows with k and n, on all sensors but RGB."""
+    asked = questions(sensors=(*SENSORS, "rgb")) if asked is None else asked
+    rng = np.random.default_rng(0)
+    image, names = pd.factorize(asked["image"])
+    difficulty = rng.normal(size=len(names))[image]
+    output.mkdir(exist_ok=True)
+    for number in range(4):
+        Image.linear_gradient("L").rotate(90 * number).save(output / f"{number}.png")
+    asked = asked.assign(image_file=[str(output / f"{number % 4}.png") for number in image])
+
+    tables, steps = [], []
+    for one in (one for one in cells if one.status == "done"):
+        gain = 0.05 * np.log(one.n) + 0.04 * (one.k or 0) if one.n else 0
+        accuracy = 0.4 + gain * (asked["sensor"] != "rgb").to_numpy()
+        tables.append(graded(asked, outcomes(rng, difficulty, accuracy), one.cell))
+        if blind:
+            tables.append(graded(asked, outcomes(rng, difficulty, 0.25 + gain / 3), one.cell, "test-blind"))
+        if one.n:
+            steps.append(steps_of(one))
+            one.adapter = str(output / "adapters" / str(len(steps)))
+            (Location(one.adapter) / "adapter_config.json").write(b"{}")
+    defaults = {"output": str(output), "command": "vsx sweep simulated.yaml", "versions": {"torch": "2"}}
+    manifest = manifest_of(cells, ["test", "test-blind"][: 1 + blind], **defaults | fields)
+    folder = Location.of(output) / manifest.name
+    manifest.write(folder)
+    for name, parts in (("predictions", tables), ("steps", steps)):
+        (folder / f"{name}.parquet").write((pd.concat(parts) if parts else pd.DataFrame()).to_parquet())
+    return folder
+
+
+def four_cells():
+    return [cell(), cell("sft", n=8, seed=0), cell("dna", 1, 8, 0), cell("dna", 3, 8, 0)]

@@ -1,0 +1,18 @@
+"""`vsx report`."""
+
+from typing import Annotated
+
+import typer
+
+
+def command(folder: Annotated[str, typer.Argument(help="A sweep's folder: <output>/<name>.")]) -> None:
+    """Rebuild a sweep's tables, plots and report.html from its saved predictions."""
+    from rich.console import Console
+
+    from vsx_ray.report.build import build_report
+    from vsx_ray.report.terminal import show
+    from vsx_ray.storage import Location
+
+    report = build_report(Location.of(folder))
+    show(report, Console())
+    print(f"Report: {report.folder / 'report.html'}")

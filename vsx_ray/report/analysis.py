@@ -1,0 +1,212 @@
+"""From predictions to tables of accuracies, marks for the best, and paired comparisons."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.stats.multitest import multipletests
+
+from vsx_ray.evaluation.averages import GROUPS
+from vsx_ray.evaluation.layout import sensor_accuracy
+from vsx_ray.evaluation.layouts import find_layout
+from vsx_ray.report.manifest import BenchmarkInfo, CellInfo, Manifest
+from vsx_ray.report.panel import ALL, Panel, Sample
+from vsx_ray.report.rows import BASE, Row, comparisons, match_seeds
+from vsx_ray.report.statistics import ALPHA, Estimate, accuracy_interval, estimate
+from vsx_ray.storage import digest
+
+FIGURE = ["benchmark", "sensor", "task"]
+ACCURACY_COLUMNS = [
+    "row", *FIGURE, "accuracy", "questions", "ci_low", "ci_high",
+    "images", "missing_tasks", "unreadable", "chance", "seeds", "spread",
+]  # fmt: skip
+COMPARISON_COLUMNS = [
+    "kind", "row", "against", *FIGURE, "difference", "ci_low", "ci_high", "p_value", "seeds", "spread",
+]  # fmt: skip
+PICTURE = "picture"
+BETTER, WORSE, UNDECIDED = "better", "worse", "no detectable difference"
+
+
+@dataclass(frozen=True, slots=True)
+class Answers:
+    """How one cell did on one benchmark. The rates have one entry per figure."""
+
+    panel: Panel
+    sample: Sample
+    unreadable: np.ndarray
+    chance: np.ndarray
+
+
+def has_paper_tasks(benchmark: BenchmarkInfo) -> bool:
+    """MME has an `existence` task too, but the paper's averages mean nothing there."""
+    layout = find_layout(benchmark.layout)
+    return layout is not None and layout.headline is sensor_accuracy
+
+
+class Analysis:
+    def __init__(self, manifest: Manifest, predictions: pd.DataFrame) -> None:
+        self._benchmarks = {benchmark.name: benchmark for benchmark in manifest.benchmarks}
+        self._answers: dict[tuple[str, str], Answers] = {}
+        # Only cells that were asked the same questions can be paired. A blind pass joins its benchmark.
+        alike: dict[tuple[str, str], dict[Any, pd.DataFrame]] = defaultdict(dict)
+        passes = dict(list(predictions.groupby(["benchmark", "cell"], sort=False)))
+        for benchmark in sorted(manifest.benchmarks, key=lambda info: info.blind_of is not None):
+            for cell in manifest.cells:
+                if (key := (benchmark.name, cell.cell)) in passes:
+                    questions = _questions(passes[key])
+                    asked = pd.util.hash_pandas_object(questions[["unit", "sensor", "task", "question"]])
+                    content = digest(asked.to_numpy().tobytes())
+                    alike[benchmark.blind_of or benchmark.name, content][key] = questions
+        for members in alike.values():
+            (name, _), first = next(iter(members.items()))
+            panel = Panel(first, paper_averages=has_paper_tasks(self._benchmarks[name]))
+            samples = panel.resample(np.array([one["correct"].to_numpy(float) for one in members.values()]))
+            for (key, one), sample in zip(members.items(), samples, strict=True):
+                rates = (100 * panel.means(one[rate].to_numpy(float)) for rate in ("unreadable", "chance"))
+                self._answers[key] = Answers(panel, sample, *rates)
+
+    def accuracies(self, rows: Sequence[Row], *, marks: bool = False) -> pd.DataFrame:
+        """A line per row and figure. `marks` adds `best`, and `tied` for what cannot be told from the best."""
+        parts = []
+        for benchmark in self._benchmarks:
+            rivals = defaultdict(list)
+            for row in rows:
+                if answers := self._of(benchmark, row.cells):
+                    part = _accuracy(row, benchmark, answers)
+                    parts.append(part)
+                    # Rows compete with those of the same base; untrained models with each other.
+                    block = None if all(other.is_base for other in rows) else row.first.base
+                    rivals[block, answers[0].panel].append((row, part))
+            for block_rows in rivals.values() if marks else ():
+                self._mark(benchmark, block_rows)
+        return _frame(parts, ACCURACY_COLUMNS + ["best", "tied"] * marks)
+
+    def comparisons(self, rows: Sequence[Row]) -> pd.DataFrame:
+        """Paired differences, with p-values corrected within each benchmark, kind and level of detail."""
+        parts = []
+        pairs = list(comparisons(rows))
+        for benchmark, info in self._benchmarks.items():
+            for kind, row, other in pairs:
+                parts.append(_difference(kind, row, other, benchmark, self.paired(row, other, benchmark)))
+                if kind == BASE and info.blind_of:
+                    needs_picture = self.paired(row, other, info.blind_of, less=benchmark)
+                    parts.append(_difference(PICTURE, row, other, info.blind_of, needs_picture))
+        table = _frame([part for part in parts if part], COMPARISON_COLUMNS)
+        summary = table["task"].isin([ALL, *GROUPS])
+        overall = (table["sensor"] == ALL) & (table["task"] == ALL)
+        table["p_adjusted"] = table.groupby(["benchmark", "kind", summary, overall])["p_value"].transform(
+            lambda p: multipletests(p.clip(upper=1 - 1e-15), ALPHA, method="holm-sidak")[1]
+        )
+        direction = np.where(table["difference"] > 0, BETTER, WORSE)
+        table["finding"] = np.where(table["p_adjusted"] < ALPHA, direction, UNDECIDED)
+        return table
+
+    def paired(
+        self, row: Row, other: Row, benchmark: str, less: str | None = None
+    ) -> tuple[Panel, Estimate, int] | None:
+        """`row` minus `other`, less the same on a second benchmark; and how many seeds that rests on."""
+        names = [benchmark, less] if less else [benchmark]
+        found = defaultdict(list)
+        for pair in match_seeds(row, other):
+            answers = [one for name in names for one in self._of(name, pair)]
+            if len(answers) == 2 * len(names) and len({one.panel for one in answers}) == 1:
+                gain = answers[0].sample - answers[1].sample
+                found[answers[0].panel].append(
+                    gain - (answers[2].sample - answers[3].sample) if less else gain
+                )
+        for panel, seeds in found.items():
+            return panel, estimate(panel, seeds), len(seeds)
+        return None
+
+    def _of(self, benchmark: str, cells: Iterable[CellInfo]) -> list[Answers]:
+        found = [self._answers[key] for cell in cells if (key := (benchmark, cell.cell)) in self._answers]
+        return [answers for answers in found if answers.panel is found[0].panel]
+
+    def _mark(self, benchmark: str, rivals: list[tuple[Row, dict[str, Any]]]) -> None:
+        values = np.array([part["accuracy"] for _, part in rivals])
+        winners = values.argmax(0)
+        # The best was chosen after seeing the results, so every pair counts as a comparison (Bonferroni).
+        level = ALPHA / max(len(rivals) * (len(rivals) - 1) / 2, 1)
+        for (row, part), value in zip(rivals, values, strict=True):
+            part["best"] = np.isclose(value, values.max(0)) & (len(rivals) > 1)
+            part["tied"] = ~np.isclose(value, values.max(0))
+            for winner in set(winners[part["tied"]]):
+                if paired := self.paired(rivals[winner][0], row, benchmark):
+                    part["tied"] &= (winners != winner) | (paired[1].p_value() >= level)
+
+
+def _questions(replies: pd.DataFrame) -> pd.DataFrame:
+    """A line per question, which is right only if all its passes are."""
+    replies = replies.sort_values(["unit", "id"])
+    unit, _ = pd.factorize(replies["unit"])
+    passes = np.bincount(unit)
+    questions = replies.drop_duplicates("unit").reset_index(drop=True)
+    options = questions["options"].to_numpy(float)
+    # A user's own sensor or task may bear the name of one of our totals.
+    sensor, task = questions["sensor"], questions["task"]
+    return questions[["unit", "image", "question"]].assign(
+        sensor=sensor.mask(sensor == ALL, sensor + " (label)"),
+        task=task.mask(task.isin([ALL, *GROUPS]), task + " (label)"),
+        correct=np.bincount(unit, replies["correct"].to_numpy(float)) == passes,
+        unreadable=np.bincount(unit, replies["predicted"].isna()) / passes,
+        chance=(options > 0) / options.clip(1),
+    )
+
+
+def _figures(benchmark: str, panel: Panel) -> dict[str, Any]:
+    sensors, tasks, _ = zip(*panel.figures, strict=True)
+    return {"benchmark": benchmark, "sensor": sensors, "task": tasks}
+
+
+def _accuracy(row: Row, benchmark: str, seeds: list[Answers]) -> dict[str, Any]:
+    panel = seeds[0].panel
+    accuracy = estimate(panel, [answers.sample for answers in seeds])
+    low, high = accuracy_interval(panel, accuracy)
+    return _figures(benchmark, panel) | {
+        "row": row.name,
+        "accuracy": accuracy.value,
+        "questions": panel.questions,
+        "ci_low": low,
+        "ci_high": high,
+        "images": panel.images,
+        "missing_tasks": [" ".join(figure.missing) for figure in panel.figures],
+        "unreadable": np.mean([answers.unreadable for answers in seeds], axis=0),
+        "chance": seeds[0].chance,
+        "seeds": len(seeds),
+        "spread": accuracy.spread,
+    }
+
+
+def _difference(
+    kind: str, row: Row, other: Row, benchmark: str, paired: tuple[Panel, Estimate, int] | None
+) -> dict[str, Any]:
+    if paired is None:
+        return {}
+    panel, difference, seeds = paired
+    widest = 200 if kind == PICTURE else 100
+    return _figures(benchmark, panel) | {
+        "kind": kind,
+        "row": row.name,
+        "against": other.name,
+        "difference": difference.value,
+        "ci_low": (difference.value - difference.margin()).clip(-widest),
+        "ci_high": (difference.value + difference.margin()).clip(max=widest),
+        "p_value": difference.p_value(),
+        "seeds": seeds,
+        "spread": difference.spread,
+    }
+
+
+def _frame(parts: list[dict[str, Any]], columns: list[str]) -> pd.DataFrame:
+    """Each part gives a column as one value per figure, or as a single value for all its figures."""
+    if not parts:
+        return pd.DataFrame(columns=columns)
+    return pd.DataFrame(
+        {
+            column: np.concatenate([np.broadcast_to(part[column], len(part["task"])) for part in parts])
+            for column in columns
+        }
+    )

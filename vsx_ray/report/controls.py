@@ -1,0 +1,89 @@
+"""Checks on what an accuracy means: RGB preservation, chance level and letter bias."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+from scipy import special
+
+from vsx_ray.errors import some
+from vsx_ray.report.analysis import Analysis
+from vsx_ray.report.manifest import Manifest
+from vsx_ray.report.panel import ALL, Figure
+from vsx_ray.report.rows import BASE, Row, comparisons
+from vsx_ray.report.statistics import ALPHA
+
+RGB = "rgb"
+PRESERVED, DEGRADED, INCONCLUSIVE = "preserved", "degraded", "inconclusive"
+# A smaller surplus, in percentage points, is detectable on a large benchmark but changes no conclusion.
+NOTABLE_BIAS = 10
+BIAS_COLUMNS = ["row", "benchmark", "label", "chosen", "right", "biased"]
+
+
+def rgb_verdicts(analysis: Analysis, manifest: Manifest, rows: Sequence[Row]) -> dict[str, str]:
+    """For each trained row with RGB questions: a paired non-inferiority test on every such benchmark."""
+    figure, margin = Figure(RGB, ALL), manifest.report.rgb_margin
+    sighted = [benchmark.name for benchmark in manifest.benchmarks if not benchmark.blind_of]
+    verdicts = {}
+    for row, base in ((row, base) for kind, row, base in comparisons(rows) if kind == BASE):
+        pairs = [analysis.paired(row, base, benchmark) for benchmark in sighted]
+        changes = [
+            (one[1], one[0].figures.index(figure)) for one in pairs if one and figure in one[0].figures
+        ]
+        if not changes:
+            continue
+        # One benchmark is enough to condemn, so that test is corrected; all must pass, so that one need not be.
+        if any((change.value + change.margin(ALPHA / len(changes)))[at] < -margin for change, at in changes):
+            verdicts[row.name] = DEGRADED
+        elif all(pairs) and all((change.value - change.margin())[at] > -margin for change, at in changes):
+            verdicts[row.name] = PRESERVED
+        else:
+            verdicts[row.name] = INCONCLUSIVE
+    return verdicts
+
+
+def letter_bias(predictions: pd.DataFrame, rows: Sequence[Row]) -> pd.DataFrame:
+    """For each row and benchmark, the label most over-chosen: percent of readable replies chosen and right."""
+    closed = predictions.loc[
+        (predictions["options"] > 0) & predictions["predicted"].notna(),
+        ["cell", "benchmark", "predicted", "answer"],
+    ]
+    closed["row"] = closed["cell"].map({cell.cell: row.name for row in rows for cell in row.cells})
+    lines = []
+    for (row, benchmark), replies in closed.groupby(["row", "benchmark"], sort=False):
+        chosen, right = replies["predicted"].value_counts(), replies["answer"].value_counts()
+        surplus = chosen.sub(right, fill_value=0)
+        label = surplus[chosen.index].idxmax()
+        # A sign test on the replies where the label is chosen or right, but not both. Seeds repeat the questions.
+        seeds = replies["cell"].nunique()
+        disputed = ((replies["predicted"] == label) != (replies["answer"] == label)).sum()
+        p_value = special.bdtrc((disputed + surplus[label]) // (2 * seeds) - 1, int(disputed // seeds), 0.5)
+        shares = [100 * counts.get(label, 0) / len(replies) for counts in (chosen, right)]
+        biased = shares[0] - shares[1] >= NOTABLE_BIAS and p_value < ALPHA / len(surplus)
+        lines.append((row, benchmark, label, *shares, biased))
+    return pd.DataFrame(lines, columns=BIAS_COLUMNS)
+
+
+def cautions(
+    manifest: Manifest, rows: Sequence[Row], summary: pd.DataFrame, bias: pd.DataFrame
+) -> Iterator[str]:
+    """What a reader should know before trusting the tables."""
+    for status in ("failed", "pending"):
+        if names := [cell.cell for cell in manifest.cells if cell.status == status]:
+            yield f"{len(names)} of {len(manifest.cells)} cells {status}: {some(names)}."
+    protocols = {row.name: row.first.protocol for row in rows}
+    overall = summary[(summary["sensor"] == ALL) & (summary["task"] == ALL)]
+    for benchmark in (info.name for info in manifest.benchmarks if not info.blind_of):
+        lines = overall[overall["benchmark"] == benchmark]
+        at_chance = lines.loc[(lines["ci_low"] <= lines["chance"]) & (lines["chance"] > 0), "row"]
+        for protocol in ("generate", "letter"):
+            if names := [name for name in at_chance if protocols[name] == protocol]:
+                yield (
+                    f"{benchmark}: not above chance under `{protocol}`: {some(names, 5)}. Small models often "
+                    "cannot pick a letter; eval.protocol=text scores the options' own text instead."
+                )
+        biased = bias[(bias["benchmark"] == benchmark) & bias["biased"].astype(bool)]
+        if names := [
+            f"{line['row']} ({line['label']} in {line['chosen']:.0f}% of replies, right in {line['right']:.0f}%)"
+            for line in biased.to_dict("records")
+        ]:
+            yield f"{benchmark}: letter bias in {some(names, 3)}. Circular evaluation removes its effect."

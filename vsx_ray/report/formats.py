@@ -1,0 +1,102 @@
+"""Tables as CSV, Markdown and LaTeX. In each, users' text stays text."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+from pylatexenc.latexencode import UnicodeToLatexEncoder
+
+from vsx_ray.report.tables import Entry, Table
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@")
+_LATEX = UnicodeToLatexEncoder(
+    replacement_latex_protection="braces-all",
+    unknown_char_policy=lambda character: f"{{[U+{ord(character):04X}]}}",
+    unknown_char_warning=False,
+)
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    safe = table.copy()
+    for column in table.select_dtypes(exclude=["number", "bool"]):
+        risky = [one for one in table[column].unique() if isinstance(one, str) and _FORMULA.match(one)]
+        safe[column] = table[column].replace({one: f"'{one}" for one in risky})
+    # With CRLF line ends the writer quotes a field that holds either character.
+    return safe.to_csv(index=False, float_format="%.8g", lineterminator="\r\n")
+
+
+def markdown_text(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", " ".join(text.split()))
+
+
+def to_markdown(title: str, tables: Iterable[Table], notes: Sequence[str]) -> str:
+    lines = [f"# {markdown_text(title)}", ""]
+    for table in tables:
+        headings = ["", *map(markdown_text, table.columns.values())]
+        rows = [headings, [":--", *["--:"] * len(table.columns)]]
+        for heading, block in table.blocks.items():
+            if heading:
+                rows.append([f"***{markdown_text(heading)}***", *[""] * len(table.columns)])
+            for name, entries in block:
+                rows.append(
+                    [markdown_text(name), *(_markdown(entries.get(key, Entry())) for key in table.columns)]
+                )
+        lines += [f"## {markdown_text(table.title)}", "", *(f"| {' | '.join(row)} |" for row in rows), ""]
+        lines += [markdown_text(" ".join(table.notes)), ""]
+    return "\n".join([*lines, *(f"Note: {markdown_text(note)}\n" for note in notes)])
+
+
+def _markdown(entry: Entry) -> str:
+    value = f"**{entry.text}**" if entry.bold else entry.text
+    return value + markdown_text(entry.mark) + (" ({}, {})".format(*entry.interval) if entry.interval else "")
+
+
+def latex_text(text: str) -> str:
+    return _LATEX.unicode_to_latex(" ".join(text.split()))
+
+
+def to_latex(tables: Iterable[Table]) -> str:
+    lines = [r"% Needs \usepackage{booktabs,graphicx}."]
+    for table in tables:
+        width = len(table.columns) + 1
+        headings = [r"\\".join(map(latex_text, heading.split(" ", 1))) for heading in table.columns.values()]
+        body = [" & " + " & ".join(rf"\shortstack{{{heading}}}" for heading in headings) + r" \\"]
+        for heading, block in table.blocks.items():
+            body.append(r"\midrule")
+            if heading:
+                body.append(rf"\multicolumn{{{width}}}{{l}}{{\emph{{{latex_text(heading)}}}}} \\")
+            for name, entries in block:
+                # The braces keep a name that starts with [ or * from being read as an argument of \\.
+                cells = [
+                    f"{{{latex_text(name)}}}",
+                    *(_latex(entries.get(key, Entry())) for key in table.columns),
+                ]
+                body.append(" & ".join(cells) + r" \\")
+        lines += [
+            r"\begin{table*}[tp]",
+            r"\centering\small",
+            rf"\caption{{{latex_text(' '.join([table.title + '.', *table.notes]))}}}",
+            r"\smallskip",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            r"\renewcommand{\arraystretch}{1.25}%",
+            rf"\begin{{tabular}}{{l{'r' * (width - 1)}}}",
+            r"\toprule",
+            *body,
+            r"\bottomrule",
+            r"\end{tabular}}",
+            r"\end{table*}",
+            "",
+        ]
+    return "\n".join(lines)
+
+
+def _latex(entry: Entry) -> str:
+    value = rf"\textbf{{{entry.text}}}" if entry.bold else latex_text(entry.text)
+    if entry.mark:
+        value += rf"\textsuperscript{{{latex_text(entry.mark)}}}"
+    if entry.interval:
+        low, high = (limit.replace("−", "-") for limit in entry.interval)
+        value += rf"\,${{}}_{{{low}}}^{{{high}}}$"
+    return value

@@ -1,0 +1,74 @@
+"""Intervals and paired tests for all figures of a panel at once. docs/statistics.md gives the reasoning."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+from statsmodels.stats.proportion import proportion_confint
+
+from vsx_ray.report.panel import Panel, Sample
+
+ALPHA = 0.05
+# N trials without an event leave a rate of up to 3 / N, which is about two standard errors of 1.5 / N.
+UNSEEN_EVENTS = 1.5
+ROUNDING = 1e-12
+
+
+class Estimate(NamedTuple):
+    """Each field has one entry per figure. Values are in percent or percentage points."""
+
+    value: np.ndarray
+    standard_error: np.ndarray
+    degrees_of_freedom: np.ndarray
+    # The standard deviation between seeds; NaN for a single one.
+    spread: np.ndarray
+
+    def margin(self, alpha: float = ALPHA) -> np.ndarray:
+        return special.stdtrit(self.degrees_of_freedom, 1 - alpha / 2) * self.standard_error
+
+    def p_value(self) -> np.ndarray:
+        """Two-sided, against a true value of zero."""
+        return 2 * special.stdtr(self.degrees_of_freedom, -np.abs(self.value) / self.standard_error)
+
+
+def estimate(panel: Panel, seeds: Sequence[Sample]) -> Estimate:
+    """The mean over seeds of an accuracy or a paired difference, with the noise of images and of seeds."""
+    values = np.array([panel.weights @ sample.means for sample in seeds])
+    errors = np.array([sample.errors for sample in seeds], dtype=float)
+    mean_errors = errors.mean(0)
+    variance = ((panel.weights @ mean_errors) ** 2).mean(-1) + _unseen_variance(panel, mean_errors)
+    freedom = np.maximum(panel.effective_images - 1, 1)
+    count = len(seeds)
+    if count == 1:
+        return Estimate(100 * values[0], 100 * np.sqrt(variance), freedom, np.full(len(freedom), np.nan))
+
+    between = values.var(0, ddof=1)
+    # Seeds also differ by which images they happen to get right. The bootstrap has counted that already.
+    luck = ((panel.weights @ (errors - mean_errors)) ** 2).mean(-1).sum(0) / (count - 1)
+    of_seeds = np.maximum(between - luck, 0) / count
+    total = variance + of_seeds
+    # Welch-Satterthwaite: few seeds give a poor idea of their own spread.
+    freedom = total**2 / (variance**2 / freedom + (between / count) ** 2 / (count - 1))
+    return Estimate(100 * values.mean(0), 100 * np.sqrt(total), freedom.clip(1), 100 * np.sqrt(between))
+
+
+def _unseen_variance(panel: Panel, errors: np.ndarray) -> np.ndarray:
+    """What resampling cannot show: a stratum whose images all score alike has no variance, yet is not certain."""
+    seen = (errors**2).mean(-1)
+    trials = np.where(seen > ROUNDING, panel.stratum_questions, panel.stratum_images)
+    floor = np.minimum(UNSEEN_EVENTS / trials, 0.5) ** 2
+    return panel.weights**2 @ np.maximum(floor - seen, 0)
+
+
+def accuracy_interval(panel: Panel, accuracy: Estimate) -> tuple[np.ndarray, np.ndarray]:
+    """Wilson's interval, for as many independent questions as would be this precise (Korn and Graubard)."""
+    share = (accuracy.value / 100).clip(0, 1)
+    binomial = share * (1 - share)
+    # At 0% or 100% nothing shows how alike one image's questions are, so each image counts once.
+    size = np.where(
+        binomial > ROUNDING, binomial / (accuracy.standard_error / 100) ** 2, panel.effective_images
+    )
+    size *= (special.ndtri(1 - ALPHA / 2) * accuracy.standard_error / accuracy.margin()) ** 2
+    low, high = proportion_confint(share * size, size, ALPHA, method="wilson")
+    return np.minimum(100 * low, accuracy.value), np.maximum(100 * high, accuracy.value)

@@ -1,0 +1,85 @@
+"""What each MLflow run holds: names, params, tags and metrics."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from vsx_ray.report.manifest import CellInfo, Manifest
+from vsx_ray.report.panel import ALL
+from vsx_ray.report.results import Report
+from vsx_ray.storage import identity
+from vsx_ray.tracking.store import without_credentials
+
+NAME_LENGTH = 75
+VALUE_LENGTH = 6000
+LOSS = "train/loss"
+
+
+def name(*parts: str) -> str:
+    """A key that MLflow accepts. A part that had to change gets a hash, so that no two become one."""
+    cleaned = [re.sub(r"[^\w.\- ]|^\.+$|^$", "_", part)[:NAME_LENGTH] for part in parts]
+    return "/".join(
+        new if new == old else f"{new}-{identity(old)[:4]}" for new, old in zip(cleaned, parts, strict=True)
+    )
+
+
+def text(value: Any) -> str:
+    return without_credentials(value if isinstance(value, str) else json.dumps(value))[:VALUE_LENGTH]
+
+
+def params(cell: CellInfo) -> dict[str, str]:
+    short = {key: getattr(cell, key) for key in ("objective", "k", "n", "seed", "model", "protocol")}
+    every = cell.params | cell.swept | {key: value for key, value in short.items() if value is not None}
+    return {name(*key.split("/")): text(value) for key, value in every.items()}
+
+
+def shared_tags(manifest: Manifest) -> dict[str, str]:
+    versions = {name(f"version.{package}"): version for package, version in manifest.versions.items()}
+    return versions | ({"data": "synthetic"} if manifest.synthetic else {})
+
+
+def run_name(manifest: Manifest, cell: CellInfo) -> str:
+    return f"{cell.cell} (synthetic)" if manifest.synthetic else cell.cell
+
+
+def step_metrics(step: Mapping[str, Any]) -> dict[str, float]:
+    """A term that the objective lacks is NaN and left out. A loss of NaN is news, and is kept."""
+    values = {
+        name("train", key): float(one)
+        for key, one in step.items()
+        if key not in ("cell", "step") and one is not None
+    }
+    return {key: value for key, value in values.items() if key == LOSS or not math.isnan(value)}
+
+
+def result_metrics(report: Report, cell: CellInfo) -> dict[str, float]:
+    metrics: dict[str, Any] = {"train_seconds": cell.train_seconds, "eval_seconds": cell.eval_seconds}
+    for line in report.results[report.results["cell"] == cell.cell].to_dict("records"):
+        benchmark, sensor, task = line["benchmark"], line["sensor"], line["task"]
+        metrics[name(benchmark, sensor, task)] = line["accuracy"]
+        if task == ALL:
+            metrics[name(benchmark, sensor, task, "change_from_base")] = line["change_from_base"]
+        if task == ALL == sensor:
+            metrics |= {name(benchmark, sensor, task, key): line[key] for key in ("ci_low", "ci_high")}
+            metrics |= {name(benchmark, key): line[key] for key in ("unreadable", "chance")}
+    for line in report.scores[report.scores["cell"] == cell.cell].to_dict("records"):
+        figure = line["figure"] if line["figure"] == "score" else f"score.{line['figure']}"
+        metrics[name(line["benchmark"], figure)] = line["score"]
+        metrics[name(line["benchmark"], f"{figure}_change")] = line["score_change"]
+    return {
+        key: float(value) for key, value in metrics.items() if value is not None and not math.isnan(value)
+    }
+
+
+def result_tags(report: Report, cell: CellInfo) -> dict[str, str]:
+    results = report.results
+    partial = results[(results["cell"] == cell.cell) & (results["missing_tasks"] != "")]
+    tags = {
+        "rgb_verdict": report.cells.set_index("cell")["rgb_verdict"][cell.cell],
+        "partial_averages": ", ".join(map(name, partial["benchmark"], partial["sensor"], partial["task"])),
+        "adapter": cell.adapter,
+        "error": cell.error,
+    }
+    return {key: text(value) for key, value in tags.items() if value}

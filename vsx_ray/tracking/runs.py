@@ -1,0 +1,138 @@
+"""One sweep's runs in an MLflow store."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from mlflow.entities import Metric, Param, Run, RunTag, ViewType
+from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
+
+from vsx_ray.report.manifest import CellInfo, Manifest
+from vsx_ray.storage import identity
+from vsx_ray.tracking import content
+from vsx_ray.tracking.store import Store
+
+SWEEP, ROLE, KEY = "vsx.sweep", "vsx.role", "vsx.key"
+# Without this tag the UI shows an experiment as a GenAI application, with no runs table.
+EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
+STEPS_PER_REQUEST = 50
+
+
+class Runs:
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        self.client = store.open()
+        self._manifest = manifest
+        # Sweeps of one name in different output folders may share a server, and leave each other's runs alone.
+        self._sweep = identity([manifest.output, manifest.name])
+        self._logged_steps: dict[str, set[int]] = {}
+        self._statuses: dict[str, str] = {}
+        with store.lock():
+            self._experiment = self._open_experiment(store)
+            self._runs = {run.data.tags[KEY]: run for run in self._search()}
+            self.parent = self._open("parent", manifest.title, {ROLE: "sweep"})
+
+    def child(self, cell: CellInfo) -> Run:
+        tags = {ROLE: "cell", MLFLOW_PARENT_RUN_ID: self.parent.info.run_id}
+        run = self._open(_key(cell), content.run_name(self._manifest, cell), tags)
+        # A param cannot change. Those that could differ under one key have no effect on the result.
+        if new := {key: one for key, one in content.params(cell).items() if key not in run.data.params}:
+            self.client.log_batch(run.info.run_id, params=[Param(*param) for param in new.items()])
+            run.data.params.update(new)
+        return run
+
+    def retire_all_but(self, cells: Sequence[CellInfo]) -> None:
+        """Other runs move to MLflow's deleted runs, from where `child` restores any that is needed again."""
+        current = {"parent", *map(_key, cells)}
+        for key in self._runs.keys() - current:
+            if (run := self._runs.pop(key)).info.lifecycle_stage == "active":
+                self.client.delete_run(run.info.run_id)
+
+    def log_steps(self, run: Run, steps: Sequence[Mapping[str, Any]]) -> None:
+        run_id = run.info.run_id
+        if run_id not in self._logged_steps:
+            history = self.client.get_metric_history(run_id, content.LOSS)
+            self._logged_steps[run_id] = {metric.step for metric in history}
+        logged = self._logged_steps[run_id]
+        new = list({int(step["step"]): step for step in steps if int(step["step"]) not in logged}.items())
+        if new:
+            self.set_status(run, "RUNNING")
+        # A request holds whole steps, so a step that has its loss has everything.
+        for start in range(0, len(new), STEPS_PER_REQUEST):
+            batch = dict(new[start : start + STEPS_PER_REQUEST])
+            metrics = [
+                Metric(key, value, _now(), number)
+                for number, step in batch.items()
+                for key, value in content.step_metrics(step).items()
+            ]
+            self.client.log_batch(run_id, metrics=metrics)
+            logged.update(batch)
+
+    def update(
+        self,
+        run: Run,
+        *,
+        tags: Mapping[str, str],
+        metrics: Mapping[str, float] | None = None,
+        stale_tags: Collection[str] = (),
+    ) -> None:
+        """Sends the values that differ from the run's, and removes those of `stale_tags` not in `tags`."""
+        now = _now()
+        self.client.log_batch(
+            run.info.run_id,
+            metrics=[
+                Metric(key, value, now, 0)
+                for key, value in (metrics or {}).items()
+                if run.data.metrics.get(key) != value
+            ],
+            tags=[RunTag(key, value) for key, value in tags.items() if run.data.tags.get(key) != value],
+        )
+        for key in (run.data.tags.keys() & set(stale_tags)) - tags.keys():
+            self.client.delete_tag(run.info.run_id, key)
+
+    def set_status(self, run: Run, status: str) -> None:
+        if self._statuses.get(run.info.run_id, run.info.status) != status:
+            if status in ("RUNNING", "SCHEDULED"):
+                self.client.update_run(run.info.run_id, status)
+            else:
+                self.client.set_terminated(run.info.run_id, status)
+            self._statuses[run.info.run_id] = status
+
+    def _open_experiment(self, store: Store) -> str:
+        experiment = self.client.get_experiment_by_name(self._manifest.name)
+        if experiment is None:
+            artifacts = store.artifacts and f"{store.artifacts}/{self._sweep[:12]}"
+            return self.client.create_experiment(self._manifest.name, artifacts, EXPERIMENT_TAGS)
+        if experiment.lifecycle_stage != "active":
+            self.client.restore_experiment(experiment.experiment_id)
+        return experiment.experiment_id
+
+    def _search(self) -> list[Run]:
+        query = [self._experiment], f"tags.`{SWEEP}` = '{self._sweep}'", ViewType.ALL
+        page = self.client.search_runs(*query)
+        found = list(page)
+        while page.token:
+            found += (page := self.client.search_runs(*query, page_token=page.token))
+        return found
+
+    def _open(self, key: str, name: str, tags: dict[str, str]) -> Run:
+        run = self._runs.get(key)
+        tags = tags | content.shared_tags(self._manifest) | {SWEEP: self._sweep, KEY: key}
+        if run is None:
+            run = self.client.create_run(self._experiment, run_name=name, tags=tags)
+        elif run.info.lifecycle_stage != "active":
+            self.client.restore_run(run.info.run_id)
+            run = self.client.get_run(run.info.run_id)
+        if run.info.run_name != name:
+            # The same folder can hold synthetic results one day and real ones the next.
+            self.client.update_run(run.info.run_id, name=name)
+            run = self.client.get_run(run.info.run_id)
+        self._runs[key] = run
+        return run
+
+
+def _key(cell: CellInfo) -> str:
+    return identity([cell.cell, cell.key])
+
+
+def _now() -> int:
+    return int(time.time() * 1000)
