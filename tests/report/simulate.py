@@ -6,6 +6,7 @@ from PIL import Image
 from scipy import special
 
 from vsx_ray.config.sensors import Display
+from vsx_ray.data.images import pixel_key
 from vsx_ray.data.record import TASKS
 from vsx_ray.report.manifest import BenchmarkInfo, CellInfo, Manifest
 from vsx_ray.report.results import analyse
@@ -92,9 +93,12 @@ def write_sweep(output, cells, asked=None, *, blind=True, **fields):
     image, names = pd.factorize(asked["image"])
     difficulty = rng.normal(size=len(names))[image]
     output.mkdir(exist_ok=True)
-    for number in range(4):
-        Image.linear_gradient("L").rotate(90 * number).save(output / f"{number}.png")
-    asked = asked.assign(image_file=[str(output / f"{number % 4}.png") for number in image])
+    pictures = [Image.linear_gradient("L").resize((32, 32)).convert("RGB") for _ in names]
+    for number, picture in enumerate(pictures):
+        picture.putpixel((0, 0), (number % 256, number // 256, 0))
+        picture.save(output / f"{number}.png")
+    keys = np.array([pixel_key(picture) for picture in pictures])
+    asked = asked.assign(image=keys[image], image_file=[str(output / f"{number}.png") for number in image])
 
     tables, steps = [], []
     for one in (one for one in cells if one.status == "done"):

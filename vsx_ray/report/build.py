@@ -1,9 +1,14 @@
 """Writes a sweep's report from the predictions saved in its folder."""
 
+from pathlib import Path
+
+import pandas as pd
+
 from vsx_ray.report import formats
+from vsx_ray.report.page import render_page
 from vsx_ray.report.results import Report, load_report
 from vsx_ray.report.tables import publication_tables
-from vsx_ray.storage import Location
+from vsx_ray.storage import Location, digest, identity
 
 
 def build_report(folder: Location) -> Report:
@@ -22,4 +27,39 @@ def build_report(folder: Location) -> Report:
     tables = list(publication_tables(report))
     (folder / "table.md").write(formats.to_markdown(manifest.title, tables, report.notes).encode())
     (folder / "table.tex").write(formats.to_latex(tables).encode())
+    (folder / "report.html").write(render_page(report, _plots(report)).encode())
     return report
+
+
+def _plots(report: Report) -> dict[str, bytes]:
+    """SVG by title. Drawing is most of a small report's time, so plots of unchanged data are kept."""
+    folder = report.folder / "plots"
+    index = folder / ".index.json"
+    tables = (
+        report.summary,
+        report.comparisons,
+        report.steps,
+        report.cells[["cell", "train_seconds", "eval_seconds"]],
+    )
+    inputs = identity(
+        [
+            [digest(pd.util.hash_pandas_object(table).to_numpy().tobytes()) for table in tables],
+            report.manifest.model_dump_json(include={"report", "synthetic", "benchmarks"}),
+            digest(Path(__file__).with_name("plots.py").read_bytes()),
+        ]
+    )
+    saved = index.read_record() if index.exists() else {"inputs": None, "titles": {}}
+    titles: dict[str, str] = saved["titles"]
+    files = [folder / f"{name}.{kind}" for name in titles for kind in ("svg", "pdf")]
+    if saved["inputs"] != inputs or not all(file.exists() for file in files):
+        from vsx_ray.report.plots import draw
+
+        for file in [index, *files]:
+            file.delete()
+        titles = {}
+        for name, title, svg, pdf in draw(report):
+            (folder / f"{name}.svg").write(svg)
+            (folder / f"{name}.pdf").write(pdf)
+            titles[name] = title
+        index.write_record({"inputs": inputs, "titles": titles})
+    return {title: (folder / f"{name}.svg").read() for name, title in titles.items()}

@@ -56,7 +56,10 @@ class Manifest(BaseModel):
 
     @property
     def title(self) -> str:
-        return f"{self.name} (synthetic data)" if self.synthetic else self.name
+        return self.labelled(self.name)
+
+    def labelled(self, title: str) -> str:
+        return f"{title} (synthetic data)" if self.synthetic else title
 
     @classmethod
     def read(cls, folder: Location) -> "Manifest":

@@ -1,4 +1,4 @@
-"""The tables that readers see, independent of format. The terminal, HTML, Markdown and LaTeX all print these."""
+"""The tables that readers see, which the terminal, HTML, Markdown and LaTeX each print in their way."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,6 +9,7 @@ import pandas as pd
 from vsx_ray.evaluation.averages import GROUPS
 from vsx_ray.report import paper
 from vsx_ray.report.analysis import PICTURE, UNDECIDED, has_paper_tasks
+from vsx_ray.report.controls import NOTABLE_BIAS
 from vsx_ray.report.manifest import BenchmarkInfo
 from vsx_ray.report.panel import ALL
 from vsx_ray.report.results import Report
@@ -167,6 +168,28 @@ def comparison_tables(report: Report, benchmark: BenchmarkInfo) -> Iterator[Tabl
         yield Table(_title(report, benchmark, "one method against another"), columns, blocks, [note])
 
 
+def controls_table(report: Report) -> Table:
+    """For every benchmark and blind pass, what tells an accuracy from an artefact."""
+    bias = {(line["row"], line["benchmark"]): line for line in report.bias.to_dict("records")}
+    blocks: dict[str, list[tuple[str, dict[str, Entry]]]] = {}
+    for benchmark in report.manifest.benchmarks:
+        for line in overall(report.summary, benchmark.name).to_dict("records"):
+            entries = {key: Entry(f"{line[key]:.1f}") for key in ("chance", "unreadable")}
+            entries["accuracy"] = _accuracy(line | {"best": False, "tied": False})
+            if label := bias.get((line["row"], benchmark.name)):
+                entries["label"] = Entry(label["label"], mark="!" * label["biased"])
+                entries |= {key: Entry(f"{label[key]:.1f}") for key in ("chosen", "right")}
+            blocks.setdefault(benchmark.name, []).append((line["row"], entries))
+    columns = {
+        "accuracy": "Accuracy", "chance": "Chance", "unreadable": "Unreadable",
+        "label": "Most over-chosen answer", "chosen": "Chosen", "right": "Right",
+    }  # fmt: skip
+    note = f"Percent. ! Letter bias: chosen at least {NOTABLE_BIAS} points more often than it is right."
+    return Table(
+        report.manifest.labelled("Chance, unreadable replies and letter bias"), columns, blocks, [note]
+    )
+
+
 def _add_scores(report: Report, benchmark: str, entries: dict[str, dict[str, Entry]]) -> None:
     scores = report.scores[(report.scores["benchmark"] == benchmark) & (report.scores["figure"] == "score")]
     for row in report.rows:
@@ -177,7 +200,7 @@ def _add_scores(report: Report, benchmark: str, entries: dict[str, dict[str, Ent
 
 
 def _title(report: Report, benchmark: BenchmarkInfo, subject: str) -> str:
-    return f"{benchmark.name}: {subject}" + (" (synthetic data)" if report.manifest.synthetic else "")
+    return report.manifest.labelled(f"{benchmark.name}: {subject}")
 
 
 def _and_seeds(lines: pd.DataFrame) -> str:

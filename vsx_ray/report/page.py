@@ -1,0 +1,46 @@
+"""report.html: one file, with no script and nothing to fetch."""
+
+import base64
+import io
+from collections.abc import Mapping
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from ruamel.yaml import YAML
+
+from vsx_ray.report import tables
+from vsx_ray.report.analysis import has_paper_tasks
+from vsx_ray.report.gallery import ROWS, gallery
+from vsx_ray.report.results import Report
+
+
+def render_page(report: Report, plots: Mapping[str, bytes]) -> str:
+    """`plots` maps a title to SVG."""
+    environment = Environment(
+        loader=PackageLoader("vsx_ray.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    settings = io.StringIO()
+    YAML().dump(report.manifest.settings, settings)
+    benchmarks = [
+        {
+            "name": benchmark.name,
+            "overview": tables.overview_table(report, benchmark),
+            "tasks": tables.task_table(report, benchmark),
+            "has_paper_tasks": has_paper_tasks(benchmark),
+            "comparisons": list(tables.comparison_tables(report, benchmark)),
+        }
+        for benchmark in tables.evaluated(report)
+    ]
+    return environment.get_template("page.html.jinja").render(
+        report=report,
+        manifest=report.manifest,
+        benchmarks=benchmarks,
+        controls=tables.controls_table(report),
+        plots={title: base64.b64encode(svg).decode() for title, svg in plots.items()},
+        gallery=gallery(report),
+        gallery_rows=ROWS,
+        settings=settings.getvalue(),
+    )
