@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, Strict, model_validator
 
+from vsx_ray.config.prose import Prose
 from vsx_ray.config.section import Section
 
 # YAML and JSON write these as lists, which strict mode would not take for tuples.
@@ -31,7 +32,7 @@ class Display(Section):
     # Which frame of a multi-frame DICOM file, counted from 0.
     frame: NonNegativeInt | None = None
     # SUN3D, SUN RGB-D and their kin store 16-bit depth rotated left by 3 bits.
-    rotate_bits: int = Field(0, ge=0, le=15)
+    rotate_bits: int = Field(default=0, ge=0, le=15)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -51,9 +52,9 @@ class Display(Section):
 
 
 class Sensor(Section):
-    physics: str = ""
+    physics: Prose = ""
     # What someone used to photographs would wrongly read into this sensor's images.
-    misreadings: list[str] = Field(default_factory=list)
+    misreadings: list[Prose] = Field(default_factory=list)
     display: Display = Display()
     # Other spellings in question files. Letter case, spaces and punctuation never matter.
     aliases: list[str] = Field(default_factory=list)

@@ -9,12 +9,12 @@ import math
 import posixpath
 import re
 import tokenize
-import unicodedata
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import PureWindowsPath
 from typing import Any
 
+from vsx_ray.config.prose import tidy
 from vsx_ray.data.limits import MAX_NEGATIVES, MAX_TEXT_CHARACTERS
 from vsx_ray.errors import VsxError
 from vsx_ray.storage import Location
@@ -49,7 +49,7 @@ def text_of(value: Any, name: str) -> str:
     text = str(value)
     if len(text) > MAX_TEXT_CHARACTERS:
         raise VsxError(f"{name} has {len(text):,} characters; the limit is {MAX_TEXT_CHARACTERS:,}")
-    text = re.sub(r"\r\n?", "\n", unicodedata.normalize("NFC", text)).replace("\xa0", " ").strip()
+    text = tidy(text)
     if found := _CONTROL_CHARACTER.search(text):
         raise VsxError(f"{name} holds the control character U+{ord(found[0]):04X}")
     if found := _MODEL_TOKEN.search(text):

@@ -74,8 +74,12 @@ def _adopt_functional_groups(dataset: pydicom.Dataset, frame: int) -> None:
 def _windowed(values: np.ndarray, dataset: pydicom.Dataset) -> tuple[np.ndarray, tuple[float, float] | None]:
     """The values after the file's first look-up table or window, and which of them are black and white."""
     if dataset.get("VOILUTSequence"):
-        depth = dataset.VOILUTSequence[0].LUTDescriptor[2]
-        return pixels.apply_voi_lut(np.rint(values).astype(np.int64), dataset), (0, 2**depth - 1)
+        descriptor = dataset.VOILUTSequence[0].LUTDescriptor
+        entries, first, depth = descriptor
+        # pydicom 3.0 holds indices in the type of the table's output, where they wrap around.
+        descriptor[2] = 16
+        inside = np.clip(np.rint(values).astype(np.int64), first, first + (entries or 2**16) - 1)
+        return pixels.apply_voi_lut(inside, dataset), (0, 2**depth - 1)
     if dataset.get("WindowCenter") is None or dataset.get("WindowWidth") is None:
         return values, None
     centre, width = (float(np.ravel(dataset.get(name))[0]) for name in ("WindowCenter", "WindowWidth"))

@@ -32,7 +32,7 @@ class Facts(NamedTuple):
 
 
 class _Memo:
-    """Facts by file content and display rule. Each run adds its own file, so runs never overwrite each other."""
+    """Facts by file content and display rule. Each run adds its own file, so none overwrites another."""
 
     def __init__(self, folder: Location) -> None:
         self._folder = folder

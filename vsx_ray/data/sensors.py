@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
 
 from vsx_ray.config.sensors import Display, Sensor
 from vsx_ray.data.names import fold, snake_case
@@ -88,6 +89,10 @@ class Sensors:
             return cls()
         try:
             content = YAML(typ="safe", pure=True).load(Location.of(path).read())
+        except MarkedYAMLError as error:
+            raise VsxError(
+                f"{path}, line {error.problem_mark.line + 1}: not YAML ({error.problem})"
+            ) from error
         except (OSError, YAMLError) as error:
             raise VsxError(f"cannot read {path}: {error}") from error
         if not isinstance(content, dict) or "sensors" not in content:
@@ -141,4 +146,6 @@ def _explain(error: ValidationError) -> Iterator[str]:
         if problem["type"] == "extra_forbidden":
             keys = Display.model_fields if place[1:-1] == ["display"] else Sensor.model_fields
             cause = f"unknown key; the keys here are {', '.join(keys)}"
+        elif problem["type"] != "value_error":
+            cause += f", not {problem['input']!r}"
         yield f"{'.'.join(['sensors', *place])}: {cause}"

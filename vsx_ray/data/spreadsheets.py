@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain, islice
+from statistics import mode
 from typing import IO, Any
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
@@ -20,6 +21,7 @@ Entry = tuple[int, dict[str, Any] | str]
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_ROWS = 30
 _HEADER_CHARACTERS = 20_000
+_TOO_MANY_CELLS = "it has more cells than the header; is a separator not in quotes, or a column unnamed?"
 
 
 def delimited_entries(lines: Iterator[str], expect: Collection[str]) -> Iterator[Entry]:
@@ -30,7 +32,10 @@ def delimited_entries(lines: Iterator[str], expect: Collection[str]) -> Iterator
         return [next(csv.reader([line[:_HEADER_CHARACTERS]], delimiter=separator), []) for line in head]
 
     separator = max(_SEPARATORS, key=lambda separator: _find_header(split(separator), expect)[0])
-    top, header = _find_header(split(separator), expect)[1:]
+    sample = split(separator)
+    top, header = _find_header(sample, expect)[1:]
+    # Some programs end every row but the header with a separator.
+    width = max(len(header), mode([len(cells) for cells in sample[top + 1 :] if _any_filled(cells)] or [0]))
     # Spaces after separators are layout only if the header has them; a model's reply may start with one.
     is_padded = len(header) > 1 and header[1].startswith(" ")
     reader = csv.reader(
@@ -40,7 +45,8 @@ def delimited_entries(lines: Iterator[str], expect: Collection[str]) -> Iterator
     def records() -> Iterator[Sequence[Any] | str]:
         while True:
             try:
-                yield next(reader)
+                cells = next(reader)
+                yield _TOO_MANY_CELLS if len(cells) > width and _any_filled(cells) else cells
             except StopIteration:
                 return
             except csv.Error as error:
@@ -62,7 +68,7 @@ def workbook_entries(file: IO[bytes], expect: Collection[str]) -> Iterator[Entry
                 fit, top, _ = _find_header(head, expect)
                 tables.append((fit, sheet, top))
             best, sheet, top = max(tables, key=lambda table: table[0][0])
-            rivals = [other.title for fit, other, _ in tables if fit[0] >= max(2, best[0] - 1)]
+            rivals = [other.title for fit, other, _ in tables if fit[0] >= max(2, best[0])]
             if len(rivals) > 1:
                 raise VsxError(f"the sheets {', '.join(rivals)} all hold such rows; save each as a file")
             yield from _under_header(islice(enumerate(map(_cells, sheet.rows), 1), top, None))
@@ -88,13 +94,14 @@ def _as_shown(cell: Any) -> Any:
 def _find_header(
     head: Sequence[Sequence[Any]], expect: Collection[str]
 ) -> tuple[tuple[int, ...], int, Sequence[Any]]:
-    """The row with the most expected names, else the first with several cells: its fit, index and cells."""
+    """The first row with expected names, else the first with several cells: its fit, index and cells."""
     wanted = {fold(name) for name in expect}
 
     def fit(index: int) -> tuple[int, ...]:
         names = [name for cell in head[index] if (name := fold(str(cell)[:100]))]
         known = len(wanted.intersection(names))
-        return known if known > 1 else 0, min(len(names), 2), -index, len(names)
+        # Three are proof enough. Preferring a fuller header further down would drop the rows above it.
+        return min(known, 3) if known > 1 else 0, min(len(names), 2), -index, len(names)
 
     top = max(range(len(head)), key=fit, default=None)
     return ((0,), 0, []) if top is None else (fit(top), top, head[top])
@@ -113,7 +120,7 @@ def _under_header(records: Iterator[tuple[int, Sequence[Any] | str]]) -> Iterato
         if isinstance(cells, str):
             yield number, cells
         elif _any_filled(cells[len(names) :]):
-            yield number, f"it has more cells than the header's {len(names)}; is a separator not in quotes?"
+            yield number, _TOO_MANY_CELLS
         elif _any_filled(cells):
             padded = chain(cells, [""] * len(names))
             yield number, {name: cell for name, cell in zip(names, padded, strict=False) if name}

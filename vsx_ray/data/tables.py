@@ -3,7 +3,7 @@
 import io
 import json
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from itertools import chain
 from typing import IO, Any, NamedTuple
 
@@ -40,7 +40,7 @@ def rows(
     split: str | None = None,
     expect: Collection[str] = (),
     on_problem: Callable[[Problem], None] | None = None,
-) -> Iterator[Row]:
+) -> Generator[Row, None, None]:
     """Stream a file, a folder of Parquet files or a hub data set.
 
     `expect` names columns by which to know the header of a spreadsheet that has a title above it.
@@ -59,6 +59,8 @@ def rows(
 def _entries(file: Location, expect: Collection[str]) -> Iterator[Entry]:
     try:
         with file.open() as stream:
+            if not stream.size():
+                return
             match suffix_of(file.name):
                 case "parquet":
                     yield from _parquet_entries(stream)

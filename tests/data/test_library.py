@@ -1,0 +1,147 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from vsx_ray.config.sensors import Display, Sensor
+from vsx_ray.data import fingerprints
+from vsx_ray.data import library as library_module
+from vsx_ray.data.images import render
+from vsx_ray.data.leaks import find_leaks, lookalike_groups
+from vsx_ray.data.library import Library
+from vsx_ray.data.sensors import Sensors
+from vsx_ray.errors import VsxError
+from vsx_ray.storage import Location
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The names of the images decoded so far."""
+    names = []
+    real = library_module.render_content
+
+    def counted(content, display, name):
+        names.append(name)
+        return real(content, display, name)
+
+    monkeypatch.setattr(library_module, "render_content", counted)
+    return names
+
+
+@pytest.fixture
+def add(library, tmp_path):
+    def save(image, name, **options):
+        image.save(tmp_path / name, **options)
+        return library.picture(Location.of(tmp_path / name), "thermal")
+
+    return save
+
+
+def test_the_key_follows_pixels_not_files(add, scene):
+    assert (
+        add(scene(0), "a.png").key == add(scene(0).convert("RGB"), "b.bmp").key != add(scene(1), "c.png").key
+    )
+    assert add(Image.new("L", (2, 8)), "d.png").key != add(Image.new("L", (8, 2)), "e.png").key
+
+
+def test_a_rerun_decodes_only_what_changed(library, folder, scene, decoded):
+    sources = [(Location.of(folder / f"img/{seed}.png"), "rgb") for seed in (0, 0, 1, 0, 2)]
+    before = list(library.pictures(sources))
+    assert [picture.file for picture in before] == [file for file, _ in sources]
+    assert len(decoded) == 3
+    library.save()
+    scene(9).save(folder / "img/2.png")
+    after = list(Library(library.cache, Sensors()).pictures(sources))
+    assert len(decoded) == 4
+    assert after[:4] == before[:4]
+    assert after[4].key != before[4].key
+    with pytest.raises(VsxError, match="changed during this run"):
+        render(before[4])
+
+
+def test_the_display_rule_is_part_of_the_identity_but_hides_no_leak(library, folder):
+    file = Location.of(folder / "img/0.png")
+    plain = library.picture(file, "thermal")
+    library.save()
+    other = Library(library.cache, Sensors({"thermal": Sensor(display=Display(colormap="inferno"))}))
+    coloured = other.picture(file, "thermal")
+    assert coloured.key != plain.key
+    assert find_leaks(other, [coloured], [plain]).same == [(coloured, plain)]
+
+
+def test_many_runs_share_few_memo_files_and_survive_a_damaged_one(library, folder, scene, decoded):
+    (library.cache / "pixels" / "torn.json").write(b"{")
+    files = [Location.of(folder / f"{seed}.png") for seed in range(20)]
+    for seed, file in enumerate(files):
+        scene(seed).save(file.uri)
+        run = Library(library.cache, Sensors())
+        run.picture(file, "rgb")
+        run.save()
+    assert len((library.cache / "pixels").children()) < 10
+    list(library.pictures((file, "rgb") for file in files))
+    assert len(decoded) == 20
+
+
+def test_embedded_images_are_stored_once_and_restored_if_lost(library, folder, scene):
+    content = (folder / "img/0.png").read_bytes()
+    picture, again = library.pictures([(content, "rgb"), (content, "thermal")])
+    assert (library.cache / "images").children() == [picture.file] == [again.file]
+    picture.file.delete()
+    assert render(library.picture(content, "rgb")).tobytes() == scene(0).convert("RGB").tobytes()
+
+
+def test_pictures_does_not_read_its_whole_input_first(library, folder):
+    endless = itertools.repeat((Location.of(folder / "img/0.png"), "rgb"))
+    assert next(library.pictures(endless)).file.name == "0.png"
+
+
+def test_blank(library):
+    assert render(library.blank()).getcolors() == [(512 * 512, (128, 128, 128))]
+
+
+def test_leaks(library, add, scene):
+    benchmark = [add(scene(seed), f"b{seed}.png") for seed in range(5)]
+    renamed = add(scene(1), "renamed.tiff")
+    resized = add(scene(2).resize((100, 100)), "resized.jpg", quality=60)
+    leaks = find_leaks(library, [add(scene(7), "new.png"), renamed, resized, renamed], benchmark)
+    assert leaks == ([(renamed, benchmark[1])], [(resized, benchmark[2])])
+    assert find_leaks(library, [], benchmark) == find_leaks(library, benchmark, []) == ([], [])
+
+
+def test_a_slow_fade_is_one_group_though_its_ends_differ(library, add, scene):
+    fade = [add(Image.blend(scene(0), scene(1), step / 30), f"{step}.png") for step in range(31)]
+    other = add(scene(2), "other.png")
+    assert len(lookalike_groups(library, [fade[0], fade[-1]])) == 2
+    assert lookalike_groups(library, [other, *fade, other]) == [[other, other], fade]
+    assert lookalike_groups(library, []) == []
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 2**32))
+def test_the_index_finds_what_comparing_all_pairs_finds(seed):
+    random = np.random.default_rng(seed)
+    flip_chance = np.repeat([0.06, 0.12], [64, 256])
+    bits = random.integers(0, 2, (4, 320), dtype=bool).repeat(20, axis=0) ^ (
+        random.random((80, 320)) < flip_chance
+    )
+    marks = [np.packbits(row).tobytes().hex() for row in bits]
+    apart = bits[:50, None] != bits[None, 10:]
+    close = (apart[..., :64].sum(2) <= fingerprints.COARSE_BITS_APART) & (
+        apart[..., 64:].sum(2) <= fingerprints.FINE_BITS_APART
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fingerprints, "_PAIRS_AT_ONCE", 16)
+        batches = list(fingerprints.close_pairs(marks[:50], marks[10:]))
+    found = {pair for ours, theirs, _ in batches for pair in zip(ours, theirs, strict=True)}
+    assert found == set(zip(*np.nonzero(close), strict=True))
+
+
+def test_real_scans_match_their_recompressed_copies_and_not_each_other(shared, library, add):
+    files = sorted(shared.glob("data/sensors/xray_baggage_yolo/*/images/*.jpg"))
+    scans = list(library.pictures((Location.of(file), "xray") for file in files))
+    assert len(lookalike_groups(library, scans)) == len(scans) == 180
+    copies = [add(render(scan).resize((224, 224)), f"{n}.jpg", quality=60) for n, scan in enumerate(scans)]
+    assert find_leaks(library, copies, scans).similar == list(zip(copies, scans, strict=True))

@@ -1,0 +1,128 @@
+"""`vsx check`."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import combinations
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+import typer
+
+from vsx_ray.errors import VsxError
+
+if TYPE_CHECKING:
+    from vsx_ray.data.library import Library
+    from vsx_ray.data.record import Picture
+    from vsx_ray.data.summary import Tally
+
+
+def command(
+    data: Annotated[list[str], typer.Argument(help="Question files or published benchmarks.")],
+    sensors: Annotated[
+        str | None, typer.Option(help="A YAML file with a `sensors:` block, such as a sweep file.")
+    ] = None,
+    split: Annotated[str | None, typer.Option(help="The split of a hub data set or Parquet folder.")] = None,
+    cache: Annotated[
+        str | None, typer.Option(help="A folder that keeps image hashes, so that the next check is quicker.")
+    ] = None,
+) -> None:
+    """Validate question files: counts by sensor and task, problems by row, leaks between files."""
+    from tempfile import TemporaryDirectory
+
+    from rich.console import Console
+
+    from vsx_ray.data.library import Library
+    from vsx_ray.data.sensors import Sensors
+    from vsx_ray.storage import Location
+
+    known = Sensors.from_file(sensors)
+    faults = []
+    pictures = []
+    with TemporaryDirectory(prefix="vsx-check-") as scratch:
+        library = Library(Location.of(cache or scratch), known)
+        for source in data:
+            checked = _check(source, split, library)
+            typer.echo(f"{source} ({checked.layout})" if checked.layout else source)
+            if checked.tally.questions:
+                Console().print(checked.tally.table())
+            for line in (*checked.remarks, *checked.problems, ""):
+                typer.echo(line)
+            if checked.problems:
+                faults.append(f"{source} has problems")
+            if checked.tally.questions:
+                pictures.append((source, checked.tally.distinct_pictures()))
+        if cache:
+            library.save()
+        for first, second in combinations(pictures, 2):
+            faults += _compare(*first, *second, library)
+    if faults:
+        raise VsxError("; ".join(faults))
+    typer.echo("No problems found.")
+
+
+class _Checked(NamedTuple):
+    layout: str
+    tally: "Tally"
+    problems: list[str]
+    remarks: list[str]
+
+
+def _check(source: str, split: str | None, library: "Library") -> _Checked:
+    from vsx_ray.config.evaluation import BenchmarkSource
+    from vsx_ray.data.questions import describe, inspect_questions
+    from vsx_ray.data.summary import Tally, remarks
+    from vsx_ray.evaluation.benchmark import load_benchmark
+
+    tally = Tally()
+    try:
+        if _is_published(source, split):
+            benchmark = load_benchmark(source, BenchmarkSource(data=source, split=split), library)
+            for item in benchmark.items:
+                tally.add(item.sensor, item.task, item.pictures)
+            return _Checked(f"{benchmark.layout} layout", tally, [], [])
+        findings = inspect_questions(source, library, split)
+    except VsxError as error:
+        return _Checked("", tally, [str(error)], [])
+    for question in findings.questions:
+        tally.add(question.sensor, question.task, [question.picture])
+    sound = len(findings.questions)
+    total = sound + len({(problem.file, problem.row) for problem in findings.problems})
+    return _Checked(
+        f"question file, {sound} of {total} rows sound",
+        tally,
+        describe(findings.problems),
+        list(remarks(findings, library.sensors)),
+    )
+
+
+def _is_published(source: str, split: str | None) -> bool:
+    from vsx_ray.data.questions import COLUMN_NAMES
+    from vsx_ray.data.tables import rows
+    from vsx_ray.evaluation.layout import Cells
+    from vsx_ray.evaluation.layouts import known_columns, questions, recognise
+
+    expect = {*known_columns(), *COLUMN_NAMES}
+    with closing(rows(source, split=split, expect=expect, on_problem=lambda _: None)) as table:
+        first = next(table, None)
+    layout = first and recognise(Cells(first.values).values, source)
+    return layout not in (None, questions.LAYOUT)
+
+
+def _compare(
+    source: str, ours: "list[Picture]", other: str, theirs: "list[Picture]", library: "Library"
+) -> Iterator[str]:
+    """Prints the pictures that two files share, and yields a fault if any are the same."""
+    from vsx_ray.data.leaks import find_leaks
+
+    def name(picture: "Picture") -> str:
+        is_embedded = picture.file.parent == library.cache / "images"
+        return f"embedded image {picture.file.name[:8]}" if is_embedded else str(picture.file)
+
+    leaks = find_leaks(library, ours, theirs)
+    typer.echo(
+        f"{source} and {other}: {len(leaks.same)} images the same, {len(leaks.similar)} near-duplicates"
+    )
+    for kind, pairs in (("same", leaks.same), ("near-duplicate", leaks.similar)):
+        for picture, twin in pairs:
+            typer.echo(f"  {kind}: {name(picture)} and {name(twin)}")
+    if leaks.same:
+        yield f"images leak between {source} and {other}"
