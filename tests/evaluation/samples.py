@@ -78,7 +78,7 @@ def vs_tdx_row(number, **changes):
         "answer": "B",
         "question_type": "Sensor Reasoning",
         "sensor_type": "thermal",
-        "question_query": "What is hottest?\nA. The road\nB. The engine\nC. The sky\nD. The tree\nAnswer with a letter.",
+        "question_query": "What is hottest?\nA. The road\nB. The engine\nC. The sky\nD. The tree\nChoose.",
     } | changes
 
 

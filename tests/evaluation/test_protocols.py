@@ -65,6 +65,14 @@ def test_requests_depend_on_neither_row_order_nor_reading_rule(benchmark, load, 
     assert len({json.dumps(contents(benchmark, **changes)) for changes in variants}) == len(variants)
 
 
+def test_rows_without_ids_keep_their_option_order_too(load, tmp_path):
+    rows = [{name: value for name, value in row.items() if name != "id"} for row in question_rows()]
+    forwards, backwards = (
+        [item.prompt for item in load(question_file(tmp_path, order)).items] for order in (rows, rows[::-1])
+    )
+    assert forwards == backwards[::-1]
+
+
 def test_one_pictures_requests_are_side_by_side_and_survive_pickling(benchmark):
     asked = requests(benchmark, settings())
     keys = [request.prompt.pictures[0].key for request in asked]

@@ -56,7 +56,8 @@ def test_a_stated_answer_is_read(reply, label):
 @pytest.mark.parametrize(
     "reply",
     [
-        "", "None of them", "Based on", "A dog is visible.", "Answer: A cat", "The answer is a dog", "Vitamin C",
+        "", "None of them", "Based on", "A dog is visible.", "Answer: A cat", "The answer is a dog",
+        "Vitamin C",
         "It is 37 °C.", "The temperature is 20 C.", "It is a C-arm.", "3D image", "D.C. is a city", "E",
         "Answer: E", "Two or three", "Two. None.", "B. None.", "The answer is B. None.", "I cannot tell.",
     ],

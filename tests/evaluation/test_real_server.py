@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 from huggingface_hub import snapshot_download
 
-from tests.evaluation.samples import evaluate, question_file, question_rows
+from tests.evaluation.samples import evaluate, png, question_file, question_rows
 from vsx_ray.config.endpoint import Endpoint
+from vsx_ray.models.interface import Prompt
 from vsx_ray.models.served import ServedModel
 
 
@@ -64,16 +65,12 @@ def served(tmp_path):
 
 def test_smolvlm_behind_transformers_serve(served, load, library, tmp_path):
     name, endpoint, server = served
-    colour = {
-        "image": "0.png",
-        "question": "What colour is the image?",
-        "answer": "Blue",
-        "negatives": ["Red", "Green"],
-    }
-    benchmark = load(question_file(tmp_path, [question_rows(1)[0] | colour]))
+    benchmark = load(question_file(tmp_path, question_rows(1)))
     model = ServedModel(name, endpoint, library.cache)
     graded = evaluate(benchmark, model, max_new_tokens=6)
-    assert graded["predicted_text"].tolist() == ["Blue"], graded["reply"][0]
+    assert graded["predicted"].notna().all(), graded["reply"][0]
+    colour = Prompt("colour", (library.picture(png(0), "rgb"), "What color is the image? Answer briefly."))
+    assert "blue" in model.generate([colour], 8)[0].lower()
     server.kill()
     server.wait()
     assert evaluate(benchmark, model, max_new_tokens=6).equals(graded)

@@ -75,7 +75,7 @@ def test_seed_as_published(published):
     assert score(answers).as_dict()["score"] == pytest.approx(100 * 9836 / 14240)
     llava = published / "seed/llava-v1.5-13b.jsonl"
     assert score(llava, answers=answers).as_dict()["score"] == pytest.approx(100 * 9708 / 14233)
-    with pytest.raises(VsxError, match="no answers.*--answers"):
+    with pytest.raises(VsxError, match=r"no answers.*--answers"):
         score(llava, "seed")
 
 

@@ -1,15 +1,16 @@
 """Loading a benchmark in any known layout."""
 
-import base64
-import binascii
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from vsx_ray.config.evaluation import BenchmarkSource
+from vsx_ray.data.cells import image_source
 from vsx_ray.data.library import Library
-from vsx_ray.data.questions import read_questions
+from vsx_ray.data.questions import COLUMN_NAMES, read_questions
 from vsx_ray.data.record import Picture
 from vsx_ray.data.tables import Row, rows
 from vsx_ray.errors import VsxError
@@ -38,13 +39,11 @@ class Benchmark:
 def load_benchmark(name: str, source: BenchmarkSource, library: Library) -> Benchmark:
     """Raises VsxError with every problem found in the rows."""
     layout = named_layout(source.layout) if source.layout else None
-    split = source.split or (layout.split if layout and source.data.startswith("hf://") else None)
-
-    def table() -> Iterator[Row]:
-        return rows(source.data, split=split, expect=known_columns())
-
+    split = source.split or (layout.split if layout else None)
+    table = partial(rows, source.data, split=split, expect={*known_columns(), *COLUMN_NAMES})
     if layout is None:
-        first = next(table(), None)
+        with closing(table(on_problem=lambda problem: None)) as sound_rows:
+            first = next(sound_rows, None)
         layout = (first and recognise(Cells(first.values).values, source.data)) or questions.LAYOUT
     if layout is questions.LAYOUT:
         items = _question_file(source, library)
@@ -84,7 +83,7 @@ def limited(items: Sequence[Item], limit: int | None, seed: int) -> list[Item]:
 
 def _question_file(source: BenchmarkSource, library: Library) -> list[Item]:
     problems, items = Problems(source.data), []
-    for question in read_questions(source.data, library):
+    for question in read_questions(source.data, library, source.split):
         try:
             items.append(questions.from_question(question, source.seed))
         except VsxError as problem:
@@ -108,17 +107,17 @@ def _published(
     items = limited(items, source.limit, source.seed)
 
     # A picture's holder is a row's position, or the index that other rows know it by.
-    holders: dict[int | str, Item] = {references.get(item.id, positions[item.id]): item for item in items}
+    holders: dict[Hashable, Item] = {references.get(item.id, positions[item.id]): item for item in items}
     problems = Problems(source.data)
-    owners: list[int | str] = []
+    owners: list[Hashable] = []
 
     def sources() -> Iterator[tuple[Location | bytes, str]]:
         for position, row in enumerate(table()):
             cells = Cells(row.values)
-            for holder in {position, cells.text("index")} & holders.keys():
+            for holder in filter(holders.__contains__, (position, cells.text("index"))):
                 try:
                     files = [
-                        _image(cell, row)
+                        image_source(cell, row.file)
                         for name in layout.image_columns(cells)
                         for cell in _cell(cells, name)
                     ]
@@ -128,7 +127,7 @@ def _published(
                 owners.extend([holder] * len(files))
                 yield from ((file, holders[holder].sensor) for file in files)
 
-    pictures: dict[int | str, tuple[Picture, ...]] = defaultdict(tuple)
+    pictures: dict[Hashable, tuple[Picture, ...]] = defaultdict(tuple)
     for number, picture in enumerate(library.pictures(sources())):
         if isinstance(picture, VsxError):
             problems.add(holders[owners[number]].id, picture)
@@ -149,18 +148,3 @@ def _cell(cells: Cells, column: str) -> list[Any]:
     if not (found := [image for image in listed(cells.values.get(column)) if image]):
         raise VsxError(f"`{column}` holds no image")
     return found
-
-
-def _image(cell: Any, row: Row) -> Location | bytes:
-    """An image cell as the hub, VLMEvalKit or a person writes it: bytes, base64 or a path."""
-    if isinstance(cell, dict):
-        cell = cell.get("bytes") or cell.get("path") or ""
-    if isinstance(cell, bytes):
-        return cell
-    text = str(cell).strip()
-    if "." in text:
-        return Location.of(text) if "://" in text else row.file.parent / text
-    try:
-        return base64.b64decode(text)
-    except (binascii.Error, ValueError):
-        raise VsxError("its image is neither base64 nor the path of a file") from None

@@ -50,8 +50,7 @@ def headline(layout: str, graded: pd.DataFrame) -> dict[str, float]:
 
 
 def _record(layout: Layout, item: Item, reply: str, predicted: str | None) -> dict[str, Any]:
-    is_open, choices = item.kind == "open", item.choices
-    answer = item.answers[0] if len(item.answers) == 1 else repr(list(item.answers))
+    is_open, choices, answer = item.kind == "open", item.choices, item.answer
     picture = item.pictures[0] if item.pictures else None
     return {
         "id": item.id,

@@ -42,6 +42,11 @@ class Item:
         object.__setattr__(self, "group", self.group or self.unit)
 
     @property
+    def answer(self) -> str:
+        """The right label, or the accepted answers as `layout.listed` reads them."""
+        return self.answers[0] if len(self.answers) == 1 else repr(list(self.answers))
+
+    @property
     def choices(self) -> dict[str, str]:
         """Each possible answer's label and text."""
         return (
@@ -66,10 +71,10 @@ def lettered(before: str, options: Sequence[str], after: str) -> tuple[str, ...]
     return (before + marks[0], *marks[1:], after)
 
 
-def shuffled(options: Sequence[str], question_id: str, seed: int) -> tuple[str, ...]:
+def shuffled(options: Sequence[str], name: str, seed: int) -> tuple[str, ...]:
     """An order that depends on neither the row's place in its file nor which option is right."""
     return tuple(
-        sorted(options, key=lambda text: (_speaks_of_those_above(text), identity([seed, question_id, text])))
+        sorted(options, key=lambda text: (_speaks_of_those_above(text), identity([seed, name, text])))
     )
 
 

@@ -7,9 +7,11 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from string import ascii_uppercase as LETTERS
 from typing import TYPE_CHECKING, Any
 
+from vsx_ray.data.names import snake_case
 from vsx_ray.data.tables import Row
 from vsx_ray.errors import VsxError
 from vsx_ray.evaluation.averages import averages
@@ -23,13 +25,12 @@ if TYPE_CHECKING:
 Reader = Callable[[str, Item], str | None]
 
 
-def column_name(spelling: str) -> str:
-    return re.sub(r"[\s-]+", "_", str(spelling).strip().lower())
+column_name = lru_cache(maxsize=4096)(snake_case)
 
 
 def listed(cell: Any) -> list[Any]:
-    """A cell that holds a list, a list written as in Python, or one value."""
-    if isinstance(cell, str) and cell.startswith("["):
+    """A cell that holds a list, a list of strings written as in Python, or one value such as "[0, 1]"."""
+    if isinstance(cell, str) and re.match(r"\[\s*['\"\]]", cell):
         with suppress(ValueError, SyntaxError):
             cell = ast.literal_eval(cell)
     return list(cell) if isinstance(cell, list | tuple) else [cell]
@@ -56,6 +57,9 @@ class Cells:
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self.values = {column_name(name): value for name, value in values.items()}
+        if len(self.values) < len(values):
+            alike = [name for name in values if list(map(column_name, values)).count(column_name(name)) > 1]
+            raise VsxError(f"The columns {' and '.join(map(repr, alike))} mean the same. Remove one.")
 
     def raw(self, *names: str) -> str:
         """The first of these cells that is not empty, as text and untrimmed."""

@@ -1,19 +1,18 @@
 """Finding the rows of saved predictions, in a file or a folder, and joining answers to them."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from vsx_ray.data.sources import TABLE_SUFFIXES, suffix_of
 from vsx_ray.data.tables import Row, rows
 from vsx_ray.errors import VsxError, some
-from vsx_ray.evaluation.layout import Cells, Layout, column_name
+from vsx_ray.evaluation.layout import Cells, Layout
 from vsx_ray.evaluation.layouts import LAYOUTS, known_columns, recognise
 from vsx_ray.storage import Location
 
 REPLY_COLUMNS = ("prediction", "reply", "response")
 ID_COLUMNS = ("index", "id", "question_id")
 _ANSWER_COLUMNS = ("answer", "gt_answer", "ground_truth")
-_SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".parquet", ".txt")
 
 
 @dataclass(frozen=True)
@@ -47,10 +46,10 @@ def read_replies(sources: Sequence[str], answers: str | None) -> Saved:
         raise VsxError(f"{some(sources)} has answers but no replies.")
     if len(sets) == 1:
         return next(iter(sets.values()))
-    folder = os.path.commonprefix(list(sets)).rpartition("/")[0] + "/"
-    for source, part in sets.items():
+    names = [Location.of(source).name for source in sets]
+    for name, part in zip(names if len(set(names)) == len(names) else sets, sets.values(), strict=True):
         for row in part.rows:
-            row.values["cell"] = f"{source.removeprefix(folder)} {row.values.get('cell') or ''}".strip()
+            row.values["cell"] = f"{name} {row.values.get('cell') or ''}".strip()
     return _joined(some(sources), list(sets.values()))
 
 
@@ -99,7 +98,7 @@ def _file_groups(sources: Sequence[str]) -> list[list[str]]:
 
 
 def _is_table(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
+    return suffix_of(name) in (*TABLE_SUFFIXES, "txt")
 
 
 def _has_replies(part: Saved, answers: str | None) -> bool:
@@ -155,7 +154,7 @@ def _read_file(source: str, split: str | None = None) -> Saved:
 
 
 def _without_pictures(row: Row) -> Row:
-    values = {column_name(name): value for name, value in row.values.items()}
+    values = Cells(row.values).values
     for name, value in values.items():
         if name.rstrip("_1234567") == "image" and not (isinstance(value, str) and len(value) <= 256):
             values[name] = None

@@ -1,5 +1,6 @@
 """This project's question record, asked as multiple choice. `data.questions` reads the file."""
 
+import re
 from string import ascii_uppercase as LETTERS
 
 from vsx_ray.data.record import Question
@@ -14,7 +15,10 @@ def from_question(question: Question, seed: int) -> Item:
         raise VsxError(
             f"it has {len(question.negatives)} negatives, and evaluation needs 1 to {len(LETTERS) - 1}"
         )
-    options = shuffled((question.answer, *question.negatives), question.id, seed)
+    # A row without an id is numbered by its place in the file, on which the order must not depend.
+    numbered = re.fullmatch(r"question-\d+", question.id)
+    name = f"{question.picture.file.name} {question.question}" if numbered else question.id
+    options = shuffled((question.answer, *question.negatives), name, seed)
     return Item(
         id=question.id,
         kind="choice",
