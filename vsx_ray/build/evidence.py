@@ -76,7 +76,7 @@ class Vocabulary:
         for name in [*rename, *ignore, *(set(partial) - {"all"})]:
             if fold(name) not in map(fold, known):
                 raise VsxError(f"No label has the class '{name}'. Did you mean '{nearest(name, known)}'?")
-        # One word per class, so that `Car`, `car` and `cars` are never counted apart.
+        # One word per class, so that `Car` and `CAR` are never counted apart.
         self._words: dict[str, str] = {}
         self.names = {label: self._word(label) for label in sorted(labels)}
         self.ignored = {self._word(name) for name in ignore}
@@ -88,11 +88,18 @@ class Vocabulary:
                 f"These classes have no names: {some(numbers)}. Say what each is, as in "
                 f"--rename {numbers[0]}=scissors, or leave it out with --ignore {numbers[0]}."
             )
+        plurals: dict[str, str] = {}
+        for name in sorted(self.classes):
+            if (twin := plurals.setdefault(inflection.pluralize(name.lower()), name)) != name:
+                raise VsxError(
+                    f"The classes '{twin}' and '{name}' read alike in a question. Use --rename to merge "
+                    "them or to give one another name."
+                )
         self._searched: dict[frozenset[str] | None, frozenset[str]] = {None: self.classes}
 
     def _word(self, label: str) -> str:
         word = self._rename.get(fold(label)) or _spoken(label)
-        return self._words.setdefault(re.sub(r"[\s_-]", "", inflection.pluralize(word.lower())), word)
+        return self._words.setdefault(re.sub(r"[\s_-]", "", word.lower()), word)
 
     def evidence(self, annotation: Annotation, size: tuple[int, int]) -> Evidence:
         """Raises ValueError if the labels do not fit an image of `size` pixels."""

@@ -14,7 +14,7 @@ from vsx_ray.build.evidence import Vocabulary
 from vsx_ray.build.labels.annotation import Annotation
 from vsx_ray.build.labels.files import Files
 from vsx_ray.build.labels.formats import detect, read_labels
-from vsx_ray.build.sweep_file import sweep_text
+from vsx_ray.build.sweep_file import RUNS, sweep_text
 from vsx_ray.build.writer import Desk, Writer
 from vsx_ray.data.library import Library
 from vsx_ray.data.record import PERCEPTION, TASKS
@@ -59,7 +59,8 @@ class Build:
     def run(self) -> list[str]:
         """Write the files, and return a summary for the terminal."""
         plan = self.plan
-        files = Files(plan.images.resolve(), plan.labels.resolve() if plan.labels else None)
+        own = [self.folder, self.folder / RUNS]
+        files = Files(plan.images.resolve(), plan.labels.resolve() if plan.labels else None, skip=own)
         if not files.images:
             raise VsxError(f"Found no images in {plan.images}.")
         self.folder.mkdir(parents=True, exist_ok=True)

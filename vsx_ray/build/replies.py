@@ -8,10 +8,12 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
+from vsx_ray.data.cells import meaning_of, text_of
+from vsx_ray.errors import VsxError
+
 # The right answer stands out if it is longer or shorter than every wrong one by both of these.
 LENGTH_RATIO, LENGTH_GAP = 1.3, 8
 MAX_CHARACTERS = 1000
-_MARKUP = re.compile(r"<[^<>\s]+>")
 _CATCH_ALL = re.compile(r"\b(?:all|none|both|neither) of the above\b", re.IGNORECASE)
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"\w", max_length=MAX_CHARACTERS)]
@@ -59,12 +61,15 @@ def read_reply(reply: str, k: int) -> Written:
     except ValidationError as error:
         raise Refusal(f"the field {error.errors()[0]['loc'][0]} was missing, empty or malformed") from None
     options = [written.answer, *written.negatives]
+    try:
+        for text in (written.question, *options):
+            text_of(text, "the text")
+    except VsxError as error:
+        raise Refusal(str(error)) from None
     if len(written.negatives) != k:
         raise Refusal(f"there were not exactly {k} negatives")
-    if len(set(map(gist, options))) < len(options):
+    if any(len(set(map(form, options))) <= k for form in (gist, meaning_of)):
         raise Refusal("two of the answers were the same")
-    if any(map(_MARKUP.search, [written.question, *options])):
-        raise Refusal("the text held markup in angle brackets")
     if any(map(_CATCH_ALL.search, options)):
         raise Refusal("an answer referred to the other answers")
     if stands_out_by_length(written.answer, written.negatives):

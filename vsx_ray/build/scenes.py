@@ -57,6 +57,9 @@ class Solid:
 class Scene:
     solids: tuple[Solid, ...]
     backdrop: str
+    # Solids sit a little clockwise or anticlockwise of their quarter's centre, so that two scenes that
+    # differ in this never look alike, even with the same solids.
+    clockwise: bool
 
 
 class Exposure:
@@ -69,11 +72,13 @@ class Exposure:
         self.pattern = BACKDROPS[scene.backdrop](x * repeats + shift[0], self.y * repeats + shift[1])
         coarse = Image.fromarray(rng.uniform(-1, 1, (8, 8)).astype(np.float32))
         self.unevenness = np.asarray(coarse.resize((SIDE, SIDE), Image.Resampling.BICUBIC))
-        self.masks = [(solid, self._place(solid)) for solid in scene.solids]
+        self.masks = [(solid, self._place(solid, scene.clockwise)) for solid in scene.solids]
 
-    def _place(self, solid: Solid) -> Image.Image:
+    def _place(self, solid: Solid, clockwise: bool) -> Image.Image:
         radius, tilt = self.rng.uniform(0.14, 0.2), self.rng.uniform(-0.25, 0.25)
-        centre = QUARTERS[solid.quarter] + self.rng.uniform(-1, 1, 2) * (0.25 - radius)
+        middle = np.array(QUARTERS[solid.quarter])
+        along = np.sign(middle - 0.5) @ _QUARTER_TURN * (1 if clockwise else -1)
+        centre = middle + along * self.rng.uniform(0.02, 0.25 - radius, 2)
         turn = np.array([(np.cos(tilt), np.sin(tilt)), (-np.sin(tilt), np.cos(tilt))])
         corners = (OUTLINES[solid.shape] @ turn * radius + centre) * SIDE
         mask = Image.new("L", (SIDE, SIDE))

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from vsx_ray.build.draft import Frame, LeftOut
-from vsx_ray.data.leaks import find_leaks, lookalike_groups
+from vsx_ray.data.fingerprints import FINE_BITS_APART
+from vsx_ray.data.leaks import lookalike_groups
 from vsx_ray.data.library import Library
 from vsx_ray.errors import VsxError
 from vsx_ray.storage import identity
@@ -13,6 +14,11 @@ from vsx_ray.storage import identity
 def _same_labels(first: Frame, second: Frame) -> bool:
     one, other = first.evidence, second.evidence
     return one is None or other is None or (one.scene, one.amounts) == (other.scene, other.amounts)
+
+
+def _look_alike(first: Frame, second: Frame, library: Library) -> bool:
+    one, other = (int(library.facts(frame.picture).fingerprint, 16) for frame in (first, second))
+    return (one ^ other).bit_count() <= FINE_BITS_APART
 
 
 def distinct(frames: Sequence[Frame], left_out: LeftOut) -> list[Frame]:
@@ -43,7 +49,7 @@ def thinned(group: Sequence[Frame], library: Library, left_out: LeftOut) -> list
     """Without the frames that repeat the last one kept, in both looks and labels."""
     kept = [group[0]]
     for frame in group[1:]:
-        if _same_labels(frame, kept[-1]) and any(find_leaks(library, [frame.picture], [kept[-1].picture])):
+        if _same_labels(frame, kept[-1]) and _look_alike(frame, kept[-1], library):
             left_out.add(frame.path, "near-duplicate image", f"looks like {kept[-1].path}")
         else:
             kept.append(frame)

@@ -6,6 +6,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+RUNS = "runs"
 HEADER = """\
 # The untrained model, SFT and SAFT on the questions in this folder.
 # This small model trains on a CPU, and needs the `text` protocol. With a GPU, try
@@ -17,7 +18,7 @@ def sweep_text(folder: Path, name: str, k: int, sensors: dict[str, Any]) -> str:
     """Paths are absolute, because a sweep reads relative ones from wherever it is started."""
     document = {
         "name": name,
-        "output": str(folder / "runs"),
+        "output": str(folder / RUNS),
         **({"sensors": sensors} if sensors else {}),
         "model": {"name": "HuggingFaceTB/SmolVLM-256M-Instruct", "processor": {"do_image_splitting": False}},
         "train": {"data": str(folder / "train.jsonl"), "k": k, "lr": 3e-4, "lora_rank": 16, "batch_size": 2},

@@ -14,7 +14,7 @@ from vsx_ray.errors import VsxError, nearest
 from vsx_ray.storage import Location, identity
 
 # Raise this whenever pictures or questions change, so that stored sets are not reused.
-GENERATOR_VERSION = 1
+GENERATOR_VERSION = 2
 MAX_IMAGES = 10_000
 COUNTS = ("One", "Two", "Three", "Four")
 
@@ -84,7 +84,10 @@ def compose(recipe: Recipe, sensor: str, index: int) -> Scene:
     count = COUNTS.index(recipe.deal(COUNTS, sensor, index)) + 1
     shape = recipe.deal(list(OUTLINES), sensor, index)
     quarter = recipe.deal(list(QUARTERS), sensor, index)
-    other_shape = str(rng.choice([name for name in OUTLINES if name != shape]))
+    # One step for a whole pass through the deck, so that the second shapes are balanced too.
+    shapes = list(OUTLINES)
+    step = recipe.rng(sensor, "step", index // len(shapes)).integers(1, len(shapes))
+    other_shape = shapes[(shapes.index(shape) + step) % len(shapes)]
     other_quarters = rng.permutation([name for name in QUARTERS if name != quarter]).tolist()
 
     def solid(shape: str, quarter: str, extreme: bool) -> Solid:
@@ -95,7 +98,8 @@ def compose(recipe: Recipe, sensor: str, index: int) -> Scene:
         return Solid(shape, quarter, **physics)
 
     others = [solid(other_shape, place, False) for place in other_quarters[: count - 1]]
-    return Scene((solid(shape, quarter, True), *others), recipe.deal(list(BACKDROPS), sensor, index))
+    backdrop = recipe.deal(list(BACKDROPS), sensor, index)
+    return Scene((solid(shape, quarter, True), *others), backdrop, clockwise=recipe.split == "train")
 
 
 def ask(scene: Scene, sensor: str, rng: np.random.Generator) -> Iterator[dict[str, Any]]:

@@ -17,6 +17,9 @@ from vsx_ray.storage import Location
 def model_settings(name: str, options: Mapping[str, str]) -> ModelSettings:
     """`options` are dotted keys of a sweep file's `model` block, with values in YAML."""
     block: dict[str, Any] = {"name": name}
+    if any(key.startswith("endpoint.") for key in options):
+        # An empty reply is refused and asked again like any other malformed one.
+        block["endpoint"] = {"accept_empty": True}
     try:
         for key, value in options.items():
             block = assigned(block, key, YAML(typ="safe", pure=True).load(value))

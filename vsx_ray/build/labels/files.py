@@ -3,23 +3,25 @@
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path, PureWindowsPath
 
 from pydicom.misc import is_dicom
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm", ".npy", ".dcm"}
+# Listed so that one which cannot be read is reported, not passed over.
+IMAGE_SUFFIXES |= {".gif", ".jp2", ".jfif", ".avif", ".heic", ".exr", ".npz", ".dicom"}
 LABEL_SUFFIXES = {".txt", ".xml", ".json", ".yaml", ".yml", ".names", ".labels"}
 
 
-def _walk(place: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def _walk(place: Path, avoided: frozenset[Path]) -> Iterator[Path]:
     """Visible files, in order of name. Links are followed, except back into a folder above."""
     if not place.is_dir():
         yield place
-    elif (real := place.resolve()) not in ancestors:
+    elif (real := place.resolve()) not in avoided:
         for child in sorted(place.iterdir()):
             if not child.name.startswith(".") and child.name != "__MACOSX":
-                yield from _walk(child, ancestors | {real})
+                yield from _walk(child, avoided | {real})
 
 
 def _comparable(name: str) -> str:
@@ -41,12 +43,12 @@ def _kinship(image: Path, label: Path) -> tuple[int, int]:
 class Files:
     """The images below `root`, and the label files there or at `labels`."""
 
-    def __init__(self, root: Path, labels: Path | None = None) -> None:
+    def __init__(self, root: Path, labels: Path | None = None, skip: Collection[Path] = ()) -> None:
         self.root = root
-        below = list(_walk(root))
+        below = list(_walk(root, frozenset(skip) - {root}))
         self.images = [file for file in below if _is_image(file)]
         self.labels_without_image: list[str] = []
-        self._labels = list(_walk(labels)) if labels else below
+        self._labels = list(_walk(labels, frozenset())) if labels else below
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
         for image in self.images:
             self._by_stem[_comparable(image.stem)].append(image)

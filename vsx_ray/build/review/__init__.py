@@ -1,0 +1,1 @@
+"""Checking questions by eye, and taking them as a quiz."""
