@@ -121,6 +121,12 @@ def test_ids_and_negatives_are_optional(write, library):
     ]
 
 
+def test_lettered_answers_are_not_taken_for_text(write, library):
+    source = write("image,sensor,task,question,A,B,answer\nimg/0.png,xray,count,How many?,1,2,B", "q.csv")
+    with pytest.raises(VsxError, match="row 2: its options are in 'A'"):
+        read_questions(source, library)
+
+
 def test_an_undeclared_sensor_has_one_name(write, library):
     source = write(lines(FIRST | {"sensor": "Near IR"}, SECOND | {"sensor": "nearIR"}))
     assert {question.sensor for question in read_questions(source, library)} == {"near_ir"}

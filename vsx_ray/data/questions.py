@@ -32,6 +32,7 @@ COLUMNS = {
 }
 COLUMN_NAMES = tuple(name for names in COLUMNS.values() for name in names)
 _NUMBERED_NEGATIVE = re.compile(r"(?:negative|incorrect|wrong|distractor)(?:answer)?s?(\d{0,3})")
+_OPTION_COLUMNS = {"options", "choices", "a", "optiona", "choicea", "questionquery"}
 _PROBLEMS_IN_AN_ERROR = 100
 
 
@@ -203,6 +204,11 @@ def _match_columns(names: tuple[str, ...]) -> _Columns:
         for folded in spellings
         if folded not in lists and (match := _NUMBERED_NEGATIVE.fullmatch(folded))
     )
+    if not numbered and "negatives" not in of_field and (shown := _OPTION_COLUMNS & spellings.keys()):
+        raise VsxError(
+            f"its options are in {only(min(shown))!r}, so its answers may be mere letters; "
+            "a question file gives `answer` and `negatives` as text"
+        )
     return _Columns(of_field, [name for _, name in numbered])
 
 
