@@ -134,6 +134,12 @@ def test_doubtful_options_are_not_guessed(query):
     assert split_options(query) == ((query,), ())
 
 
+def test_the_last_option_is_neither_merged_nor_cut_nor_lengthened():
+    assert split_options("Q?\nA. x\nB. y\nC. z D. w")[1] == ("x", "y", "z", "w")
+    assert split_options("Q?\nA. x\nB. They choose the best option")[1][1] == "They choose the best option"
+    assert split_options("Q? A. x. B. y. Think hard.")[1] == ()
+
+
 def test_every_bad_row_is_reported_at_once(load, tmp_path):
     rows = [
         vs_tdx_row(0, question_type="Colour"),

@@ -173,3 +173,15 @@ def test_replies_without_an_answer_and_ambiguous_answers_are_refused(tmp_path):
         score(replies, answers=table(tmp_path / "twice.csv", [*one, {"question_id": 1, "gt_answer": "B"}]))
     with pytest.raises(VsxError, match="do not tell its benchmark"):
         score(replies)
+
+
+def test_a_spreadsheets_spellings_do_not_split_a_circular_group(tmp_path):
+    row = {"question": "Q?", "A": "x", "B": "y", "answer": "A"}
+    rows = [
+        row | {"index": "7.0", "split": "dev", "prediction": "A"},
+        row | {"index": "1000007.0", "split": "Dev.", "prediction": "B"},
+    ]
+    figures = score(table(tmp_path / "passes.csv", rows)).as_dict()
+    assert (figures["score"], figures["all_passes"], figures["questions"]) == (0, 50, 1)
+    with pytest.raises(VsxError, match="Every reply"):
+        score(table(tmp_path / "emptied.csv", [one | {"prediction": ""} for one in rows]))

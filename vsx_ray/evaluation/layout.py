@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 Reader = Callable[[str, Item], str | None]
 
 
+# Spreadsheets and pandas may write 7 as 7.0 in these columns.
+_NUMBERING = {"id", "index", "g_index", "question_id", "question_type_id", "image"}
+
 column_name = lru_cache(maxsize=4096)(snake_case)
 
 
@@ -68,7 +71,7 @@ class Cells:
             if isinstance(value, float) and (math.isnan(value) or value.is_integer()):
                 value = None if math.isnan(value) else int(value)
             if value is not None and str(value).strip():
-                return str(value)
+                return re.sub(r"^\s*(\d+)\.0\s*$", r"\1", str(value)) if name in _NUMBERING else str(value)
         return ""
 
     def text(self, *names: str) -> str:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from vsx_ray.data.names import fold
 from vsx_ray.data.tables import Row
 from vsx_ray.errors import VsxError, some
 from vsx_ray.evaluation.item import Item
@@ -42,7 +43,7 @@ def parse(
     groups: Counter[str] = Counter()
     for position, row in enumerate(rows):
         cells = Cells(row.values)
-        if split and cells.text("split").lower() not in ("", split.lower()):
+        if split and fold(cells.text("split")) not in ("", fold(split)):
             other_splits.add(cells.text("split"))
             continue
         try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from vsx_ray.data.sources import TABLE_SUFFIXES, suffix_of
 from vsx_ray.data.tables import Row, rows
@@ -23,9 +24,14 @@ class Saved:
     # The layout whose authors' own file format this is.
     format_of: Layout | None = None
 
-    @property
+    @cached_property
     def columns(self) -> set[str]:
         return {name for row in self.rows for name in row.values}
+
+    @property
+    def is_graded(self) -> bool:
+        """Whether these are this project's predictions, which carry their verdicts."""
+        return {"id", "sensor", "task", "correct"} <= self.columns
 
     def layout(self) -> Layout | None:
         return self.format_of or recognise(self.columns, self.source)
@@ -103,7 +109,7 @@ def _is_table(name: str) -> bool:
 
 def _has_replies(part: Saved, answers: str | None) -> bool:
     """False for the file of answers, which may lie in the same folder."""
-    if part.columns & {*REPLY_COLUMNS, "correct"}:
+    if part.columns & set(REPLY_COLUMNS) or part.is_graded:
         return True
     if answers and Location.of(answers) == Location.of(part.source):
         return False

@@ -73,8 +73,7 @@ def score(
     answer_file = os.fspath(answers) if answers else None
     saved = read_replies([os.fspath(place) for place in places], answer_file)
     layout = find_layout(benchmark) if benchmark else None
-    own_format = {"id", "sensor", "task", "correct"} <= saved.columns
-    if own_format:
+    if saved.is_graded:
         saved, benchmark = _one_benchmark(saved, benchmark)
         stated = Cells(saved.rows[0].values).text("layout")
         layout = named_layout(stated) if stated else layout or questions.LAYOUT
@@ -88,7 +87,7 @@ def score(
     for name, part in _by_cell(saved, cell).items():
         if key and layout is questions.LAYOUT:
             graded[name] = _against_question_file(part, key.source, reading or "strict", notes)
-        elif own_format and not key:
+        elif saved.is_graded and not key:
             graded[name] = _as_saved(part, layout, reading)
         else:
             graded[name] = _published(part, key, layout, reading or "strict", split, notes)
@@ -134,6 +133,10 @@ def _split_by(saved: Saved, column: str) -> dict[str, Saved]:
     for row in saved.rows:
         name = str(row.values.get(column) or "").strip()
         parts[name].append(row)
+    if "" in parts and len(parts) > 1:
+        raise VsxError(
+            f"{saved.source}: `{column}` is empty in {some([place_of(row, saved.source) for row in parts['']])}."
+        )
     return {
         name: replace(saved, rows=own, source=f"{saved.source} ({name})" if len(parts) > 1 else saved.source)
         for name, own in parts.items()
@@ -204,6 +207,8 @@ def _published(
         (replace(item, sensor=sensors.canonical(item.sensor)), cells.raw(*REPLY_COLUMNS))
         for cells, item in parsed
     ]
+    if not any(text for _, text in replies):
+        raise VsxError(f"Every reply in {saved.source} is empty.")
     graded = grade_texts(layout, replies, reading)
     if len(graded) < len(table):
         notes.append(

@@ -44,12 +44,15 @@ def item(cells: Cells) -> Item:
 
 def split_options(query: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """A prompt as its frame and options, which join to the same text. No options if that is in doubt."""
-    for lead in (r"^[ \t]*", r"(?<!\S)"):
-        for mark in _MARKS:
-            found = list(re.finditer(lead + mark.format("([A-H])") + r"[ \t]*", query, re.MULTILINE))
-            if len(found) > 1 and "".join(one[1] for one in found) == LETTERS[: len(found)]:
-                return _cut(query, found)
-    return (query,), ()
+    # Marks at the start of a line come first, and so win unless those within lines are more.
+    searches = [
+        list(re.finditer(lead + mark.format("([A-H])") + r"[ \t]*", query, re.MULTILINE))
+        for lead in (r"^[ \t]*", r"(?<!\S)")
+        for mark in _MARKS
+    ]
+    in_order = [found for found in searches if "".join(one[1] for one in found) == LETTERS[: len(found)]]
+    marks = max(in_order, key=len, default=[])
+    return _cut(query, marks) if len(marks) > 1 else ((query,), ())
 
 
 def first_character(reply: str, item: Item) -> str | None:
@@ -63,7 +66,12 @@ def first_character(reply: str, item: Item) -> str | None:
 
 def _cut(query: str, marks: list[re.Match[str]]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     options = [query[mark.end() : after.start()].rstrip() for mark, after in pairwise(marks)]
-    options.append(_INSTRUCTION.sub("", query[marks[-1].end() :].partition("\n")[0]).rstrip())
+    last = query[marks[-1].end() :].partition("\n")[0].rstrip()
+    if "\n" not in query[marks[-2].end() : marks[-1].end()]:
+        # On a shared line, only an instruction that we know can be told from the last option.
+        last = _INSTRUCTION.sub("", last)
+        last = "" if re.search(r"[.?!] +[A-Z]", last) else last
+    options.append(last)
     if not all(options) or any("\n" in option for option in options):
         return (query,), ()
     ends = [0, *(mark.end() + len(option) for mark, option in zip(marks, options, strict=True))]
