@@ -134,9 +134,8 @@ def _split_by(saved: Saved, column: str) -> dict[str, Saved]:
         name = str(row.values.get(column) or "").strip()
         parts[name].append(row)
     if "" in parts and len(parts) > 1:
-        raise VsxError(
-            f"{saved.source}: `{column}` is empty in {some([place_of(row, saved.source) for row in parts['']])}."
-        )
+        blank = some([place_of(row, saved.source) for row in parts[""]])
+        raise VsxError(f"{saved.source}: `{column}` is empty in {blank}.")
     return {
         name: replace(saved, rows=own, source=f"{saved.source} ({name})" if len(parts) > 1 else saved.source)
         for name, own in parts.items()

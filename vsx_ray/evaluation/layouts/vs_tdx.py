@@ -11,9 +11,8 @@ from vsx_ray.evaluation.layout import Cells, Layout, sensor_accuracy
 
 _MARKS = (r"{}\.", r"{}\)", r"{}:", r"\({}\)", r"\[{}\]")
 _INSTRUCTION = re.compile(
-    r"\s+(?:please )?(?:answer|respond|reply|select|choose)\b[^.?!\n]*"
-    r"\b(?:letter|options?|choices?|yes|single word)\b[^?]*$",
-    re.IGNORECASE,
+    r"\s+(?:Please|Answer|Respond|Reply|Select|Choose)\b[^.?!\n]*"
+    r"\b(?i:letter|options?|choices?|yes|single word)\b[^?]*$"
 )
 _OPTIONS_HEADING = re.compile(r"\s*(?:options|choices):\s*$", re.IGNORECASE)
 
@@ -66,12 +65,10 @@ def first_character(reply: str, item: Item) -> str | None:
 
 def _cut(query: str, marks: list[re.Match[str]]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     options = [query[mark.end() : after.start()].rstrip() for mark, after in pairwise(marks)]
-    last = query[marks[-1].end() :].partition("\n")[0].rstrip()
-    if "\n" not in query[marks[-2].end() : marks[-1].end()]:
-        # On a shared line, only an instruction that we know can be told from the last option.
-        last = _INSTRUCTION.sub("", last)
-        last = "" if re.search(r"[.?!] +[A-Z]", last) else last
-    options.append(last)
+    options.append(_INSTRUCTION.sub("", query[marks[-1].end() :].partition("\n")[0]).rstrip())
+    # On a shared line, a further sentence may be an instruction or a part of the last option.
+    if "\n" not in query[marks[-2].end() : marks[-1].end()] and re.search(r"[.?!] +[A-Z]", options[-1]):
+        return (query,), ()
     if not all(options) or any("\n" in option for option in options):
         return (query,), ()
     ends = [0, *(mark.end() + len(option) for mark, option in zip(marks, options, strict=True))]
