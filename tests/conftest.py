@@ -1,4 +1,5 @@
 import os
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -17,3 +18,25 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("needs the real data in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a random model of the named family."""
+    from tests import tiny
+
+    return cache(lambda name: str(tiny.save(name, tmp_path_factory.mktemp(name))))
+
+
+@pytest.fixture(scope="session")
+def questions(tmp_path_factory):
+    """Twelve questions on six images of mixed sizes."""
+    from tests import tiny
+    from vsx_ray.data.library import Library
+    from vsx_ray.data.questions import read_questions
+    from vsx_ray.data.sensors import Sensors
+    from vsx_ray.storage import Location
+
+    folder = tmp_path_factory.mktemp("questions")
+    file = tiny.write_questions(folder / "train.jsonl", images=6)
+    return read_questions(str(file), Library(Location.of(folder / "cache"), Sensors()))

@@ -129,6 +129,13 @@ class Location:
             raise VsxError(f"{self} has format version {version}, from a newer vsx_ray. Upgrade to open it.")
         return record
 
+    def read_cached_record(self) -> dict[str, Any] | None:
+        """None where the record is missing or damaged, for work that can be done again."""
+        try:
+            return self.read_record()
+        except (FileNotFoundError, ValueError):
+            return None
+
     def write_record(self, record: dict[str, Any]) -> None:
         """JSON that carries its format version."""
         self.write(json.dumps({"format_version": FORMAT_VERSION, **record}).encode())

@@ -1,0 +1,72 @@
+"""Joining the current Ray cluster, or starting a local one for the length of a sweep."""
+
+import os
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from vsx_ray.distributed import quiet
+
+# Ray would reserve 30% of memory, and only small descriptions of work pass through its object store.
+_OBJECT_STORE_BYTES = 512 * 2**20
+_JOB_MARK = b"vsx_ray/job/"
+
+
+@contextmanager
+def connected() -> Iterator[None]:
+    quiet.prepare_driver()
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield
+        return
+    address = _current_address()
+    if address is None:
+        quiet.prepare_loopback(private_token=True)
+    import ray
+
+    with ExitStack() as stack:
+        if address is None:
+            stack.enter_context(quiet.without_cloud_lookup())
+            ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES)
+        else:
+            ray.init(address, runtime_env={"env_vars": _unset_by_the_job(quiet.WORKER_ENVIRONMENT)})
+        stack.callback(ray.shutdown)
+        _free_what_dead_sweeps_hold()
+        yield
+
+
+def _unset_by_the_job(variables: dict[str, str]) -> dict[str, str]:
+    """Ray refuses a variable that both `ray job submit` and the driver set."""
+    job_config = os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "")
+    return {name: value for name, value in variables.items() if f'"{name}"' not in job_config}
+
+
+def _current_address() -> str | None:
+    """As `ray.init` finds it, except that the leftover note of a dead head counts for nothing."""
+    if address := os.environ.get("RAY_ADDRESS"):
+        return None if address == "local" else address
+    note = Path(os.environ.get("RAY_TMPDIR", tempfile.gettempdir()), "ray", "ray_current_cluster")
+    try:
+        address = note.read_text().strip()
+        host, _, port = address.rpartition(":")
+        socket.create_connection((host.strip("[]"), int(port)), timeout=2).close()
+    except (OSError, ValueError):
+        return None
+    return address
+
+
+def _free_what_dead_sweeps_hold() -> None:
+    """A killed driver can leave Train's placement groups behind, and later jobs would wait for them for ever."""
+    import ray
+    from ray.experimental.internal_kv import _internal_kv_exists, _internal_kv_put
+    from ray.util.placement_group import PlacementGroup
+
+    _internal_kv_put(_JOB_MARK + ray.get_runtime_context().get_job_id().encode(), b"")
+    ended = [job["JobID"] for job in ray._private.state.jobs() if job["IsDead"]]
+    ours = tuple(job for job in ended if _internal_kv_exists(_JOB_MARK + job.encode()))
+    for group, details in ray.util.placement_group_table().items():
+        # A placement group's id ends in that of the job that made it.
+        if details["state"] != "REMOVED" and group.endswith(ours):
+            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(group)))

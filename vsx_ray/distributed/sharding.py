@@ -1,0 +1,101 @@
+"""Ray Data spreads encoding and evaluation over a pool of actors that keep the base loaded and swap adapters."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import ray
+
+from vsx_ray.data.record import Picture
+from vsx_ray.distributed import worker
+from vsx_ray.distributed.capacity import Demand
+from vsx_ray.models.source import Source
+from vsx_ray.storage import Location
+from vsx_ray.study.shards import Shard
+
+if TYPE_CHECKING:
+    from vsx_ray.models.local import LocalModel
+
+
+@dataclass(frozen=True)
+class Encode:
+    source: Source
+    pictures: Sequence[Picture]
+
+    def run(self, model: "LocalModel") -> None:
+        if not model.plain_reason:
+            model.use_adapter(None)
+            for picture in self.pictures:
+                model.features.layout(picture)
+
+
+@dataclass(frozen=True)
+class Evaluate:
+    source: Source
+    adapter: Location | None
+    shard: Shard
+    replies: Location
+    pass_tokens: int | None
+
+    def run(self, model: "LocalModel") -> None:
+        model.use_adapter(self.adapter)
+        model.pass_tokens = self.pass_tokens or model.default_pass_tokens
+        self.shard.run(model, self.replies)
+
+
+Task = Encode | Evaluate
+
+
+class _Actor:
+    def __init__(self, tasks: Sequence[Task], demand: Demand, cache: Location, mark: Location) -> None:
+        self._tasks, self._demand, self._cache, self._mark = tasks, demand, cache, mark
+        self._source: Source | None = None
+        # The model of `_source`, or why it would not load: that is not tried again for every shard.
+        self._model: LocalModel | Exception | None = None
+
+    def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
+        task = self._tasks[int(row["id"])]
+        try:
+            task.run(self._loaded(task.source))
+        except Exception as error:
+            logging.getLogger(__name__).exception("A shard failed")
+            return {"id": row["id"], "error": worker.describe(error)}
+        return {"id": row["id"], "error": ""}
+
+    def _loaded(self, source: Source) -> "LocalModel":
+        from vsx_ray.models.local import LocalModel
+
+        if source != self._source:
+            self._source, self._model = source, None
+            try:
+                worker.require_visible(self._mark)
+                worker.release_memory()
+                self._model = LocalModel.for_inference(source, self._cache, worker.start(self._demand))
+            except Exception as error:
+                self._model = error
+        if not isinstance(self._model, LocalModel):
+            raise self._model or RuntimeError
+        return self._model
+
+
+def run_tasks(
+    tasks: Sequence[Task], demand: Demand, actors: int, cache: Location, mark: Location
+) -> Iterator[tuple[Task, str]]:
+    """Yields each task as it ends, with its error or an empty string. A lost actor's task is run again."""
+    actors = min(actors, len(tasks))
+    # A block for each task, or one actor would take them all. Reading them needs no CPU that an actor holds.
+    rows = ray.data.from_items([{"id": index} for index in range(len(tasks))], override_num_blocks=len(tasks))
+    results = rows.map(
+        _Actor,  # type: ignore[arg-type]
+        fn_constructor_args=(tasks, demand, cache, mark),
+        # With a minimum of one, the pool never holds some workers while it waits for others.
+        compute=ray.data.ActorPoolStrategy(
+            min_size=1, initial_size=actors, max_size=actors, max_tasks_in_flight_per_actor=1
+        ),
+        num_cpus=demand.cpus,
+        num_gpus=int(demand.gpu),
+    )
+    for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
+        for index, error in zip(batch["id"], batch["error"], strict=True):
+            yield tasks[int(index)], str(error)

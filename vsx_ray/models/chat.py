@@ -1,0 +1,107 @@
+"""Conversations as the model's own template and tokenizer write them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from vsx_ray.data.images import render
+from vsx_ray.data.record import Picture
+from vsx_ray.errors import VsxError
+from vsx_ray.models.families.base import Family
+from vsx_ray.models.interface import Continuations, Prompt
+from vsx_ray.models.trie import Ints, common_prefix
+
+# Private-use characters, to find where the template puts an answer.
+_ANSWER = "\ue000answer\ue001"
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """A prompt, with or without an answer. Pictures are still placeholders."""
+
+    prompt: Prompt
+    text: str
+    tokens: Ints
+    # How many tokens at the end are the answer, with its end-of-turn token.
+    scored: int = 0
+
+
+# One prompt's conversations, one for each answer.
+Exchange = list[Conversation]
+
+
+class Chat:
+    def __init__(self, family: Family, options: dict[str, Any]) -> None:
+        self._family, self._options = family, options
+        self._tokenizer = tokenizer = family.processor.tokenizer
+        stops = family.model.generation_config.eos_token_id
+        self.stop_tokens: list[int] = np.atleast_1d(tokenizer.eos_token_id if stops is None else stops).tolist()
+        reserved = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
+        reserved.add(str(getattr(family.processor, "image_token", "")))
+        self._reserved = re.compile("|".join(map(re.escape, sorted(reserved - {""} | {_ANSWER}))))
+
+    def opening(self, prompt: Prompt) -> Conversation:
+        """The prompt alone, ready for a reply."""
+        self._refuse_control_tokens(prompt, ())
+        text = self._family.render(prompt.parts, None)
+        return Conversation(prompt, text, self._tokenise([text])[0])
+
+    def exchange(self, item: Continuations) -> Exchange:
+        self._refuse_control_tokens(item.prompt, item.answers)
+        head, tail = self._family.render(item.prompt.parts, _ANSWER).split(_ANSWER)
+        # Some templates, such as LLaVA's, close a turn with nothing; generation stops at the first stop token.
+        ending = (tail.rstrip() or self._tokenizer.decode(self.stop_tokens[:1])) if item.ends_turn else ""
+        texts = [head + answer + ending for answer in item.answers]
+        # A space before the answer belongs to the answer's first token.
+        lead, *whole = self._tokenise([head.rstrip(" "), *texts])
+        exchange = [
+            Conversation(item.prompt, text, tokens, len(tokens) - common_prefix(lead, tokens))
+            for text, tokens in zip(texts, whole, strict=True)
+        ]
+        if not all(conversation.scored for conversation in exchange):
+            raise VsxError(f"{item.prompt.id}: an answer is empty.")
+        return exchange
+
+    def inputs(self, conversations: Sequence[Conversation], padding_side: str = "right") -> dict[str, Any]:
+        """The processor's batch for whole conversations."""
+        pictures = {picture for one in conversations for picture in one.prompt.pictures}
+        pixels = {picture: render(picture) for picture in pictures}
+        texts = [one.text for one in conversations]
+        images = [[pixels[picture] for picture in one.prompt.pictures] for one in conversations]
+        options = {"padding": True, "padding_side": padding_side}
+        return self._process(texts, images, add_special_tokens=self._needs_start(texts[0]), **options)
+
+    def picture_inputs(self, picture: Picture) -> dict[str, Any]:
+        """The processor's batch for a picture with no text around it."""
+        return self._process([self._family.placeholder], [[render(picture)]], add_special_tokens=False)
+
+    def decode(self, reply: Sequence[int]) -> str:
+        end = next((index for index, token in enumerate(reply) if token in self.stop_tokens), len(reply))
+        return self._tokenizer.decode(reply[:end], skip_special_tokens=True)
+
+    def _process(self, texts: list[str], images: list[list[Image.Image]], **options: Any) -> dict[str, Any]:
+        arranged = self._family.arrange(images) if any(images) else None
+        # Preprocessing must not run in the model's lower precision.
+        with torch.autocast("cpu", enabled=False):
+            batch = self._family.processor(
+                text=texts, images=arranged, return_tensors="pt", **options, **self._options
+            )
+        return dict(batch.to(self._family.model.device))
+
+    def _needs_start(self, text: str) -> bool:
+        start = self._tokenizer.bos_token
+        return not (start and text.startswith(start))
+
+    def _tokenise(self, texts: list[str]) -> list[Ints]:
+        encoded = self._tokenizer(texts, add_special_tokens=self._needs_start(texts[0]))
+        return [np.array(ids, dtype=np.int64) for ids in encoded["input_ids"]]
+
+    def _refuse_control_tokens(self, prompt: Prompt, answers: Sequence[str]) -> None:
+        for text in (*prompt.parts, *answers):
+            if isinstance(text, str) and (found := self._reserved.search(text)):
+                raise VsxError(f"{prompt.id}: {found[0]} is one of this model's control tokens. Reword the row.")

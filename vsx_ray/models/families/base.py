@@ -1,0 +1,68 @@
+"""How an ordinary image-text-to-text model is prompted and encoded. Families override what differs."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from vsx_ray.data.record import Picture
+from vsx_ray.errors import VsxError
+from vsx_ray.models.trie import Ints
+
+
+class Family:
+    # The `model_type`s of a family are candidates for the fast path; the probe has the last word.
+    model_types: ClassVar[tuple[str, ...]] = ()
+    # The processor's outputs that `get_image_features` takes.
+    image_inputs: ClassVar[tuple[str, ...]] = ("pixel_values",)
+
+    def __init__(self, model: Any, processor: Any) -> None:
+        self.model, self.processor = model, processor
+
+    def render(self, parts: Sequence[str | Picture], answer: str | None) -> str:
+        """The conversation as text. Without an answer, it ends where the reply would start."""
+        if not self.processor.chat_template:
+            raise VsxError(f"{self.model.name_or_path} has no chat template. Use an instruction-tuned model.")
+        content = [{"type": "text", "text": part} if isinstance(part, str) else {"type": "image"} for part in parts]
+        messages = [{"role": "user", "content": content}]
+        if answer is not None:
+            messages.append({"role": "assistant", "content": [{"type": "text", "text": answer}]})
+        return self.processor.apply_chat_template(messages, add_generation_prompt=answer is None)
+
+    def arrange(self, images: list[list[Any]]) -> list[Any]:
+        """Each conversation's images, in the shape that the processor takes."""
+        return images
+
+    @property
+    def placeholder(self) -> str:
+        """The text that the processor replaces with a picture's tokens."""
+        return str(self.processor.image_token)
+
+    def expand(self, tokens: Ints, pictures: Sequence[Ints]) -> Ints:
+        """`tokens` with each picture's own tokens where the processor would put them."""
+        slots = np.flatnonzero(tokens == self.model.config.image_token_id)
+        pieces, start = [], 0
+        for slot, picture in zip(slots, pictures, strict=True):
+            pieces += [tokens[start:slot], picture]
+            start = slot + 1
+        return np.concatenate([*pieces, tokens[start:]])
+
+    def encode(self, inputs: dict[str, Tensor]) -> Tensor:
+        """One picture's embeddings, a row for each of its image tokens."""
+        wanted = {name: inputs[name] for name in self.image_inputs if name in inputs}
+        output = self.model.get_image_features(**wanted, return_dict=True).pooler_output
+        return torch.cat([piece.flatten(0, -2) for piece in output])
+
+    def grid(self, inputs: dict[str, Tensor]) -> list[int]:
+        """Whatever `positions` needs to know of a picture."""
+        return []
+
+    def positions(self, tokens: Ints, grids: Sequence[list[int]]) -> Ints:
+        """Each token's position, along the last axis."""
+        return np.arange(len(tokens))
+
+    def vision_tower(self) -> list[nn.Module]:
+        """The modules that `lora_targets: [vision]` covers. The projector is what remains."""
+        return list(self.model.get_encoder(modality="image").modules())

@@ -1,0 +1,134 @@
+"""The fast path: cached image features, and many conversations merged into one trie."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from vsx_ray.models.chat import Chat, Conversation, Exchange
+from vsx_ray.models.decoder import Decoder
+from vsx_ray.models.decoding import Prefilled, decode, prefill
+from vsx_ray.models.families.base import Family
+from vsx_ray.models.features import Features
+from vsx_ray.models.path import Path, answer_sums, runs
+from vsx_ray.models.trie import Ints, Trie, merge
+
+# Decoding is bound by reading the weights, so the prompts of several passes are decoded together.
+_PASSES_DECODED_TOGETHER = 8
+
+
+@dataclass(frozen=True)
+class Packed:
+    trie: Trie
+    embeddings: Tensor
+    positions: Ints
+    # Each conversation's own token ids.
+    tokens: list[Ints]
+
+
+def _text(exchange: Exchange) -> int:
+    """Its text tokens, with the prompt counted once."""
+    return len(exchange[0].tokens) + sum(answer.scored for answer in exchange[1:])
+
+
+class FastPath(Path):
+    def __init__(self, family: Family, chat: Chat, features: Features) -> None:
+        super().__init__(family, chat)
+        self.features, self.decoder = features, Decoder(family.model)
+        # Rows of logits held at once: 512 are 0.3 GB with Qwen's vocabulary.
+        self.vocabulary_rows: int | None = 512
+
+    def tokens(self, conversation: Conversation) -> Ints:
+        pictures = [self.features.layout(picture).tokens for picture in conversation.prompt.pictures]
+        return self.family.expand(conversation.tokens, pictures)
+
+    def length(self, conversation: Conversation) -> int:
+        return len(self.tokens(conversation))
+
+    def cost(self, exchanges: Sequence[Exchange]) -> int:
+        pictures = {picture for exchange in exchanges for picture in exchange[0].prompt.pictures}
+        return sum(len(self.features.layout(picture).tokens) for picture in pictures) + sum(map(_text, exchanges))
+
+    def passes(self, exchanges: Sequence[Exchange], budget: int) -> list[slice]:
+        # Each piece is a stretch of exchanges that read their pictures once.
+        pieces: list[tuple[int, int]] = []
+        for _, same in itertools.groupby(exchanges, lambda exchange: exchange[0].prompt.pictures):
+            group = list(same)
+            texts = [_text(exchange) for exchange in group]
+            pictures = self.cost(group) - sum(texts)
+            # Splitting repeats the pictures, which only pays once the text outweighs them.
+            for run in runs(texts, max(budget - pictures, pictures)):
+                pieces.append((run.stop - run.start, pictures + sum(texts[run])))
+        bounds = [0, *itertools.accumulate(count for count, _ in pieces)]
+        return [slice(bounds[run.start], bounds[run.stop]) for run in runs([cost for _, cost in pieces], budget)]
+
+    def pack(self, conversations: Sequence[Conversation]) -> Packed:
+        image_token = self.model.config.image_token_id
+        pictures = dict.fromkeys(picture for one in conversations for picture in one.prompt.pictures)
+        features = [self.features.embeddings(picture) for picture in pictures]
+        bounds = itertools.pairwise([0, *itertools.accumulate(map(len, features))])
+        rows = {picture: np.arange(*bound) for picture, bound in zip(pictures, bounds, strict=True)}
+
+        tokens = [self.tokens(conversation) for conversation in conversations]
+        sequences, positions = [], []
+        for conversation, ids in zip(conversations, tokens, strict=True):
+            shown = conversation.prompt.pictures
+            # An image token goes by its row of features, below zero, so that two pictures never merge.
+            keys = ids.copy()
+            if shown:
+                keys[ids == image_token] = -1 - np.concatenate([rows[picture] for picture in shown])
+            # Nothing is predicted from an answer's last token.
+            fed = len(ids) - bool(conversation.scored)
+            sequences.append(keys[:fed])
+            grids = [self.features.layout(picture).grid for picture in shown]
+            positions.append(self.family.positions(ids, grids)[..., :fed])
+
+        trie = merge(sequences)
+        embeddings = self.decoder.embed(trie.tokens.clip(min=0))
+        if features:
+            nodes = np.flatnonzero(trie.tokens < 0)
+            seen = torch.cat(features)[self.decoder.tensor(-1 - trie.tokens[nodes])]
+            embeddings = embeddings.index_copy(0, self.decoder.tensor(nodes), seen.to(embeddings.dtype))
+        return Packed(trie, embeddings, trie.spread(positions), tokens)
+
+    def logprobs(self, conversations: Sequence[Conversation]) -> Tensor:
+        packed = self.pack(conversations)
+        hidden = self.decoder.read_trie(packed.embeddings, packed.positions, packed.trie)
+        paths = zip(conversations, packed.trie.paths, strict=True)
+        predictors = np.concatenate([path[-one.scored :] for one, path in paths])
+        targets = np.concatenate([one.tokens[-one.scored :] for one in conversations])
+        return answer_sums(self._token_logprobs(hidden, predictors, targets), conversations)
+
+    def _token_logprobs(self, hidden: Tensor, predictors: Ints, targets: Ints) -> Tensor:
+        """Projects each predicting node to the vocabulary once, a bounded number of rows at a time."""
+        nodes, rows = np.unique(predictors, return_inverse=True)
+        size, tensor = self.vocabulary_rows or len(nodes), self.decoder.tensor
+
+        def project(states: Tensor, chosen_rows: Tensor, chosen_targets: Tensor) -> Tensor:
+            return self.decoder.logits(states).log_softmax(-1)[chosen_rows, chosen_targets]
+
+        pieces, order = [], []
+        for start in range(0, len(nodes), size):
+            inside = np.flatnonzero((rows >= start) & (rows < start + size))
+            arguments = hidden[tensor(nodes[start : start + size])], tensor(rows[inside] - start), tensor(targets[inside])
+            recompute = len(nodes) > size and hidden.requires_grad
+            pieces.append(checkpoint(project, *arguments, use_reentrant=False) if recompute else project(*arguments))
+            order.append(inside)
+        return torch.cat(pieces)[tensor(np.argsort(np.concatenate(order)))]
+
+    @torch.no_grad()
+    def generate(self, openings: Sequence[Conversation], max_new_tokens: int, budget: int) -> list[list[int]]:
+        passes = self.passes([[opening] for opening in openings], budget)
+        replies = []
+        for start in range(0, len(passes), _PASSES_DECODED_TOGETHER):
+            prompts = [self._prefill(openings[run]) for run in passes[start : start + _PASSES_DECODED_TOGETHER]]
+            replies += decode(self.decoder, prompts, max_new_tokens, self.chat.stop_tokens)
+        return replies
+
+    def _prefill(self, openings: Sequence[Conversation]) -> Prefilled:
+        packed = self.pack(openings)
+        return prefill(self.decoder, packed.embeddings, packed.positions, packed.trie, packed.tokens)

@@ -1,0 +1,74 @@
+"""Image features, encoded once and kept under a hash of the model, the preprocessing and the pixels."""
+
+import tempfile
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from vsx_ray.data.record import Picture
+from vsx_ray.models.chat import Chat
+from vsx_ray.models.families.base import Family
+from vsx_ray.models.source import feature_file
+from vsx_ray.models.trie import Ints
+from vsx_ray.storage import FORMAT_VERSION, Location
+
+_PICTURES_IN_MEMORY = 64
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The tokens that stand for a picture, and what its positions depend on."""
+
+    tokens: Ints
+    grid: list[int]
+
+
+class Features:
+    def __init__(self, family: Family, chat: Chat, folder: Location | None) -> None:
+        self._family, self._chat = family, chat
+        # Set while an adapter changes the vision side: nothing may then be read from or kept in the cache.
+        self.live = False
+        self._folders = [folder] if folder else []
+        if folder and not folder.is_local:
+            self._folders.insert(0, Location.of(tempfile.gettempdir()) / "vsx-features" / folder.name)
+        self._layouts: dict[str, Layout] = {}
+        self._stored = lru_cache(_PICTURES_IN_MEMORY)(self._read_or_encode)
+
+    def layout(self, picture: Picture) -> Layout:
+        if picture.key not in self._layouts:
+            entry = self._describe(self._chat.picture_inputs(picture)) if self.live else self._stored(picture)
+            self._layouts[picture.key] = Layout(entry["tokens"].numpy().astype(np.int64), entry["grid"].tolist())
+        return self._layouts[picture.key]
+
+    def embeddings(self, picture: Picture) -> Tensor:
+        if self.live:
+            return self._family.encode(self._chat.picture_inputs(picture))
+        return self._stored(picture)["embeddings"].to(self._family.model.device, non_blocking=True)
+
+    def _describe(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        grid = torch.tensor(self._family.grid(inputs), dtype=torch.int64)
+        return {"tokens": inputs["input_ids"][0].cpu(), "grid": grid}
+
+    def _read_or_encode(self, picture: Picture) -> dict[str, Tensor]:
+        lacking = []
+        for folder in self._folders:
+            try:
+                content = feature_file(folder, picture).read()
+                entry = safetensors.torch.load(content)
+                break
+            except (FileNotFoundError, SafetensorError):  # a damaged file is encoded again
+                lacking.append(folder)
+        else:
+            inputs = self._chat.picture_inputs(picture)
+            # Without autocast, so that the features do not depend on who asked for them first.
+            with torch.no_grad(), torch.autocast(self._family.model.device.type, enabled=False):
+                entry = self._describe(inputs) | {"embeddings": self._family.encode(inputs).cpu().contiguous()}
+            content = safetensors.torch.save(entry, {"format_version": str(FORMAT_VERSION)})
+        for folder in lacking:
+            feature_file(folder, picture).write(content)
+        return entry

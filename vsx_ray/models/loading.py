@@ -1,0 +1,119 @@
+"""Loading a model and its processor, with the language part in NF4 if asked."""
+
+import sys
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, BitsAndBytesConfig
+
+from vsx_ray.errors import VsxError, nearest
+from vsx_ray.models.source import Source
+
+# Shipped sweeps set these for one family, and have to run with a model of another.
+_FAMILY_OPTIONS = ("max_pixels", "min_pixels", "do_image_splitting", "crop_to_patches", "max_patches")
+
+
+def load_processor(source: Source) -> tuple[Any, dict[str, Any]]:
+    """The processor, and the options to pass on each call."""
+    options = dict(source.settings.processor)
+    processor = AutoProcessor.from_pretrained(**source.pretrained)
+    valid = processor.image_processor.valid_kwargs.__annotations__
+    for key in options.keys() - valid:
+        if key not in _FAMILY_OPTIONS:
+            raise VsxError(f"{source.name} has no model.processor.{key}. Did you mean {nearest(key, valid)}?")
+        del options[key]
+    # Qwen's processors take these two only as `size`, when called.
+    for key, edge in (("min_pixels", "shortest_edge"), ("max_pixels", "longest_edge")):
+        if key in options:
+            sizes = {name: size for name, size in dict(processor.image_processor.size).items() if size}
+            options["size"] = options.get("size", sizes) | {edge: options.pop(key)}
+    if processor.tokenizer.pad_token is None:
+        processor.tokenizer.pad_token = processor.tokenizer.eos_token
+    # Passed on each call, since some processors' own call defaults outrank what they were loaded with.
+    return processor, options
+
+
+def load_weights(source: Source, device: torch.device, shardable: bool = False) -> Any:
+    """The frozen model, without dropout. `shardable` stores 4-bit weights in a type that ZeRO-3 can split."""
+    _import_bitsandbytes()
+    settings = source.settings
+    if "auto_map" in source.config and not settings.trust_remote_code and not _is_native(source):
+        raise VsxError(
+            f"{source.name} needs to run code from its repository. If you trust it, set "
+            "model.trust_remote_code: true; or use a checkpoint that transformers supports itself."
+        )
+    config = AutoConfig.from_pretrained(**source.pretrained)
+    if config.is_encoder_decoder or config.get_text_config().is_encoder_decoder:
+        raise VsxError(f"{source.name} is an encoder-decoder model; only decoder-only ones are supported.")
+    dtype = getattr(torch, settings.dtype)
+    options: dict[str, Any] = {}
+    if settings.quantization == "nf4":
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_use_double_quant=True,
+            bnb_4bit_compute_dtype=dtype,
+            bnb_4bit_quant_storage=dtype if shardable else torch.uint8,
+            llm_int8_skip_modules=_outside_the_decoder(config, settings.trust_remote_code),
+        )
+    model = AutoModelForImageTextToText.from_pretrained(
+        **source.pretrained, dtype=dtype, device_map={"": device}, **options
+    )
+    _keep_nf4_trainable(model)
+    return model.eval().requires_grad_(False)
+
+
+def dequantise(model: nn.Module) -> None:
+    """Replaces each NF4 layer by the same values in full width: more memory, and no unpacking on each pass."""
+    from bitsandbytes.functional import dequantize_4bit
+    from bitsandbytes.nn import Linear4bit
+
+    for name in [name for name, module in model.named_modules() if isinstance(module, Linear4bit)]:
+        packed: Any = model.get_submodule(name)
+        layer = nn.Linear(packed.in_features, packed.out_features, bias=False, device="meta")
+        weight = dequantize_4bit(packed.weight.data, packed.weight.quant_state).to(packed.compute_dtype)
+        layer.weight, layer.bias = nn.Parameter(weight, requires_grad=False), packed.bias
+        model.set_submodule(name, layer.eval())
+    # PEFT would otherwise look for 4-bit layers to wrap.
+    model.is_loaded_in_4bit = False  # type: ignore[assignment]
+
+
+def _is_native(source: Source) -> bool:
+    from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+
+    return source.config.get("model_type") in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+
+
+def _outside_the_decoder(config: Any, trust_remote_code: bool) -> list[str]:
+    with torch.device("meta"):
+        skeleton = AutoModelForImageTextToText.from_config(config, trust_remote_code=trust_remote_code)
+    inside = set(language_layers(skeleton).values())
+    return [name for name, module in skeleton.named_modules() if isinstance(module, nn.Linear) and module not in inside]
+
+
+def language_layers(model: Any) -> dict[str, nn.Module]:
+    """The linear layers of the language model, without its vocabulary projection."""
+    inside = set(model.get_decoder().modules()) - {model.get_output_embeddings()}
+    return {name: module for name, module in model.named_modules() if isinstance(module, nn.Linear) and module in inside}
+
+
+def _keep_nf4_trainable(model: nn.Module) -> None:
+    # On AVX512-BF16 CPUs, one eval-mode pass repacks 4-bit weights into a form whose gradients are zero.
+    for module in model.modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False  # type: ignore[assignment]
+
+
+def _import_bitsandbytes() -> None:
+    # On AVX512-BF16 CPUs its import downloads and loads a binary kernel, if it can import `kernels`.
+    if "bitsandbytes" in sys.modules:
+        return
+    kernels = sys.modules.get("kernels")
+    sys.modules["kernels"] = None  # type: ignore[assignment]
+    try:
+        import bitsandbytes  # noqa: F401
+    finally:
+        del sys.modules["kernels"]
+        if kernels:
+            sys.modules["kernels"] = kernels

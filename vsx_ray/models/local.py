@@ -1,0 +1,130 @@
+"""A model loaded in this process, on the fast path where the probe allows."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from peft.tuners.lora import LoraLayer
+
+from vsx_ray.config.schema import ModelSettings
+from vsx_ray.models import decoding
+from vsx_ray.models.adapters import read_adapter
+from vsx_ray.models.chat import Chat
+from vsx_ray.models.families import family_of
+from vsx_ray.models.fast import FastPath
+from vsx_ray.models.features import Features
+from vsx_ray.models.interface import Continuations, Likelihood, Prompt
+from vsx_ray.models.loading import dequantise, load_processor, load_weights
+from vsx_ray.models.path import Path
+from vsx_ray.models.plain import PlainPath
+from vsx_ray.models.probe import objection
+from vsx_ray.models.source import Source, probe_file, resolve
+from vsx_ray.storage import Location
+
+# Dense attention grows with the square of a pass, and a CPU gains nothing from a long one.
+PASS_TOKENS = {"cpu": 512, "cuda": 4096}
+
+
+class LocalModel:
+    def __init__(
+        self, model: Any, processor: Any, source: Source, options: dict[str, Any], cache: Location | None
+    ) -> None:
+        self.model, self.source = model, source
+        self.family = family_of(model.config.model_type)(model, processor)
+        self.chat = Chat(self.family, options)
+        folder = source.features(cache) if cache else None
+        self.features = Features(self.family, self.chat, folder)
+        self.plain = PlainPath(self.family, self.chat)
+        self.plain_reason = self._objection(folder) if source.settings.fast_path else "model.fast_path is false"
+        self.path: Path = self.plain if self.plain_reason else FastPath(self.family, self.chat, self.features)
+        if self.plain_reason:
+            logging.getLogger(__name__).warning("%s takes the plain path: %s.", source.name, self.plain_reason)
+        self.pass_tokens = self.default_pass_tokens = PASS_TOKENS[model.device.type]
+        self.adapter: Any = None
+        self._adapter_folder: Location | None = None
+
+    @classmethod
+    def load(cls, source: Source, cache: Location | None, device: torch.device, **how: bool) -> "LocalModel":
+        model = load_weights(source, device, **how)
+        processor, options = load_processor(source)
+        return cls(model, processor, source, options, cache)
+
+    @classmethod
+    def for_inference(cls, source: Source, cache: Location | None, device: torch.device) -> "LocalModel":
+        loaded = cls.load(source, cache, device)
+        if source.settings.quantization == "nf4" and _has_room_in_full_width(loaded.model):
+            dequantise(loaded.model)
+        return loaded
+
+    def _objection(self, folder: Location | None) -> str | None:
+        memo = probe_file(folder) if folder else None
+        if memo and (verdict := memo.read_cached_record()):
+            return verdict["objection"]
+        found = objection(self.family, self.chat)
+        if memo:
+            memo.write_record({"objection": found})
+        return found
+
+    def attach(self, adapter: Any) -> None:
+        """Takes charge of a PEFT wrapper that was just put around `self.model`."""
+        self.adapter = adapter.eval()
+        layers: list[Any] = [module for module in self.model.modules() if isinstance(module, LoraLayer)]
+        self.features.live = not set(layers) <= set(self.model.get_decoder().modules())
+        for layer in layers:
+            # LoRA weights stay in fp32 and autocast narrows them; widening the input first is wasted work.
+            layer.cast_input_dtype_enabled = False
+
+    def detach(self) -> None:
+        if self.adapter is not None:
+            self.adapter.unload()
+        self.adapter, self._adapter_folder, self.features.live = None, None, False
+
+    def use_adapter(self, folder: Location | None) -> None:
+        """Swaps the adapter. It is never merged: in bf16 that rounds small updates away."""
+        if folder is None or folder != self._adapter_folder:
+            self.detach()
+        if folder and self.adapter is None:
+            self.attach(read_adapter(self.model, folder))
+            self._adapter_folder = folder
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        narrow = self.source.settings.dtype == "bfloat16"
+        return torch.autocast(self.model.device.type, torch.bfloat16, enabled=narrow)
+
+    @torch.no_grad()
+    def likelihoods(self, batch: Sequence[Continuations]) -> list[list[Likelihood]]:
+        exchanges = [self.chat.exchange(item) for item in batch]
+        self.path.refuse_overlong(exchanges, self.source.settings.max_tokens)
+        with self.autocast():
+            passes = [
+                self.path.logprobs([conversation for exchange in exchanges[run] for conversation in exchange])
+                for run in self.path.passes(exchanges, self.pass_tokens)
+            ]
+        sums = (value for logprobs in passes for value in logprobs.tolist())
+        return [[Likelihood(next(sums), one.scored) for one in exchange] for exchange in exchanges]
+
+    @torch.no_grad()
+    def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[str]:
+        openings = [self.chat.opening(prompt) for prompt in prompts]
+        path = self.path if decoding.reproduces(self.model.generation_config) else self.plain
+        path.refuse_overlong([[opening] for opening in openings], self.source.settings.max_tokens, max_new_tokens)
+        with self.autocast():
+            return [self.chat.decode(reply) for reply in path.generate(openings, max_new_tokens, self.pass_tokens)]
+
+
+def _has_room_in_full_width(model: Any) -> bool:
+    if model.device.type != "cuda":
+        return True
+    free, _ = torch.cuda.mem_get_info(model.device)
+    return model.num_parameters() * model.dtype.itemsize < 0.6 * free
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def load_model(settings: ModelSettings, cache: Location | None = None) -> LocalModel:
+    """A model ready to answer, on the GPU if there is one."""
+    return LocalModel.for_inference(resolve(settings, cache), cache, best_device())

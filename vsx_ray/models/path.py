@@ -1,0 +1,64 @@
+"""What the fast and the plain path have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from vsx_ray.errors import VsxError, some
+from vsx_ray.models.chat import Chat, Conversation, Exchange
+from vsx_ray.models.families.base import Family
+
+
+class Path(ABC):
+    def __init__(self, family: Family, chat: Chat) -> None:
+        self.family, self.chat, self.model = family, chat, family.model
+
+    @abstractmethod
+    def length(self, conversation: Conversation) -> int:
+        """Its token count, pictures included."""
+
+    @abstractmethod
+    def cost(self, exchanges: Sequence[Exchange]) -> int:
+        """About how many tokens one pass over these runs."""
+
+    @abstractmethod
+    def passes(self, exchanges: Sequence[Exchange], budget: int) -> list[slice]:
+        """Runs of exchanges that fit about `budget` tokens each. An exchange is never split."""
+
+    @abstractmethod
+    def logprobs(self, conversations: Sequence[Conversation]) -> Tensor:
+        """The summed log-prob of each conversation's scored tokens, in one pass."""
+
+    @abstractmethod
+    def generate(self, openings: Sequence[Conversation], max_new_tokens: int, budget: int) -> list[list[int]]:
+        """The greedy tokens after each opening. What follows a stop token has no meaning."""
+
+    def refuse_overlong(self, exchanges: Sequence[Exchange], max_tokens: int, reply_tokens: int = 0) -> None:
+        context = getattr(self.model.config.get_text_config(), "max_position_embeddings", max_tokens)
+        limit = min(max_tokens, context)
+        lengths = [(exchange[0].prompt.id, max(map(self.length, exchange))) for exchange in exchanges]
+        if overlong := [f"{name} ({size + reply_tokens})" for name, size in lengths if size + reply_tokens > limit]:
+            cause = "the model's context" if limit == context else "model.max_tokens"
+            raise VsxError(
+                f"These rows need more than {limit} tokens, which is {cause}: {some(overlong)}. Nothing is "
+                "truncated: shorten them, or use fewer image tokens through model.processor."
+            )
+
+
+def runs(costs: Sequence[int], budget: int) -> list[slice]:
+    """Consecutive runs whose costs stay within the budget. A larger item has a run to itself."""
+    starts, spent = [], 0
+    for index, cost in enumerate(costs):
+        if not starts or spent + cost > budget:
+            starts.append(index)
+            spent = 0
+        spent += cost
+    return [slice(start, stop) for start, stop in zip(starts, [*starts[1:], len(costs)], strict=False)]
+
+
+def answer_sums(token_logprobs: Tensor, conversations: Sequence[Conversation]) -> Tensor:
+    """Sums the log-probs of all scored tokens by conversation, in the same order on every device."""
+    pieces = token_logprobs.split([conversation.scored for conversation in conversations])
+    return torch.nn.utils.rnn.pad_sequence(list(pieces), batch_first=True).sum(dim=1)

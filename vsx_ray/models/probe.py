@@ -1,0 +1,107 @@
+"""Checks that the fast path gives this model's own results before it is trusted."""
+
+import logging
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+from transformers import PreTrainedModel
+
+from vsx_ray.config.sensors import Display
+from vsx_ray.data.record import Picture
+from vsx_ray.models.chat import Chat
+from vsx_ray.models.families.base import Family
+from vsx_ray.models.fast import FastPath
+from vsx_ray.models.features import Features
+from vsx_ray.models.interface import Continuations, Prompt
+from vsx_ray.models.plain import PlainPath
+from vsx_ray.storage import Location
+
+# On a summed log-prob in fp32, where rounding gives about a tenth of this.
+TOLERANCE = 2e-4
+
+
+def objection(family: Family, chat: Chat) -> str | None:
+    """Why this model needs the plain path, or None if it does not."""
+    if not family.model_types:
+        return f"{family.model.config.model_type} is not one of the families with a fast path"
+    # A short probe would never reach the edge of a window.
+    text = family.model.config.get_text_config()
+    kinds = set(getattr(text, "layer_types", None) or [])
+    if kinds - {"full_attention"} or (not kinds and getattr(text, "sliding_window", None)):
+        return "not all its layers attend to the whole context"
+    try:
+        with tempfile.TemporaryDirectory() as folder, torch.no_grad(), _in_float32(family.model):
+            return _compare(family, chat, _picture(folder))
+    except (ValueError, TypeError, IndexError, KeyError, AttributeError) as error:
+        logging.getLogger(__name__).exception("The probe failed")
+        return f"the probe failed with {error!r}"
+
+
+def _picture(folder: str) -> Picture:
+    file = Location.of(folder) / "probe.png"
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 9, 3), dtype=np.uint8)
+    Image.fromarray(pixels).resize((168, 112), Image.Resampling.BICUBIC).save(file.uri)
+    return Picture(file, Display(), "probe")
+
+
+def _compare(family: Family, chat: Chat, picture: Picture) -> str | None:
+    items = [
+        Continuations(Prompt("probe", (picture, "What is the warmest thing here?")), ("A dog by the door.",)),
+        Continuations(Prompt("probe", (picture, "What is nearest?")), ("Two chairs and a low table.",)),
+    ]
+    conversations = [conversation for item in items for conversation in chat.exchange(item)]
+    fast = FastPath(family, chat, Features(family, chat, None))
+    if fast.tokens(conversations[0]).tolist() != chat.inputs(conversations[:1])["input_ids"][0].tolist():
+        return "its processor lays out image tokens in another way"
+    gap = float((fast.logprobs(conversations) - PlainPath(family, chat).logprobs(conversations)).abs().max())
+    logging.getLogger(__name__).info("The two paths differ by %.1e on the probe.", gap)
+    return None if gap <= TOLERANCE else f"the two paths' log-probs differ by {gap:.1e} on the probe"
+
+
+@contextmanager
+def _in_float32(model: nn.Module) -> Iterator[None]:
+    """Computes in fp32, holding one module's weights in it at a time.
+
+    In bf16, rounding is far larger than the effect of a wrong position.
+    """
+    narrow: dict[nn.Parameter, torch.Tensor] = {}
+
+    # Models cast their inputs to `self.dtype`, which is that of their first weight. Those stay wide throughout.
+    parts = [part for part in model.modules() if isinstance(part, PreTrainedModel)]
+    firsts = {next(weight for weight in part.parameters() if weight.is_floating_point()) for part in parts}
+
+    def weights(module: nn.Module) -> list[nn.Parameter]:
+        own = module.parameters(recurse=False)
+        return [weight for weight in own if weight not in firsts and not hasattr(weight, "quant_state")]
+
+    def widen(parameters: Iterable[nn.Parameter]) -> None:
+        for weight in parameters:
+            narrow.setdefault(weight, weight.data)
+            weight.data = weight.data.float()
+
+    def before(module: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        widen(weights(module))
+        return tuple(one.float() if torch.is_tensor(one) and one.is_floating_point() else one for one in arguments)
+
+    def restore(parameters: list[nn.Parameter]) -> None:
+        for weight in parameters:
+            weight.data = narrow.pop(weight, weight.data)
+
+    with ExitStack() as stack:
+        stack.callback(lambda: restore(list(narrow)))
+        widen(firsts)
+        # Vision towers are convolutions first, which cuDNN would round to TF32.
+        stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+        for module in model.modules():
+            stack.enter_context(module.register_forward_pre_hook(before))
+            stack.enter_context(module.register_forward_hook(lambda done, *_: restore(weights(done))))
+            if dtype := getattr(module, "compute_dtype", None):
+                stack.callback(setattr, module, "compute_dtype", dtype)
+                module.compute_dtype = torch.float32  # type: ignore[assignment]
+        yield

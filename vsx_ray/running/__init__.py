@@ -1,0 +1,1 @@
+"""Running a sweep from start to finish, and showing it in the terminal."""

@@ -1,0 +1,98 @@
+"""A DeepSpeed engine over the LoRA weights, whose state can be read and restored whole."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import deepspeed
+import torch
+from deepspeed.utils import (
+    safe_get_full_fp32_param,
+    safe_get_full_optimizer_state,
+    safe_set_full_fp32_param,
+    safe_set_full_optimizer_state,
+)
+from torch import Tensor
+
+from vsx_ray.config.schema import TrainSettings
+from vsx_ray.training.step import Pass, PassLoss
+
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+_LARGEST_BUCKET = 50_000_000
+
+
+class Engine:
+    def __init__(self, loss: PassLoss, train: TrainSettings) -> None:
+        self._stage = train.deepspeed.stage
+        self._weights = {name: weight for name, weight in loss.adapter.named_parameters() if weight.requires_grad}
+        self._adam = torch.optim.AdamW(self._weights.values(), train.lr, weight_decay=train.weight_decay, fused=True)
+        bucket = min(_LARGEST_BUCKET, 2 * sum(weight.numel() for weight in self._weights.values()))
+        # DeepSpeed's bf16 mode is left off: it would hold the LoRA weights in bf16, not only compute in it.
+        config = {
+            "train_micro_batch_size_per_gpu": 1,
+            "managed_gradient_accumulation": False,
+            "gradient_clipping": train.max_grad_norm,
+            "zero_force_ds_cpu_optimizer": False,
+            "zero_optimization": {
+                "stage": self._stage,
+                "reduce_bucket_size": bucket,
+                "allgather_bucket_size": bucket,
+                **({"offload_optimizer": {"device": "cpu"}} if train.deepspeed.offload == "cpu" else {}),
+            },
+        }
+        # On a CPU, this op would be compiled on first use, which takes half a minute and a compiler.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        self._engine: Any = deepspeed.initialize(model=loss, optimizer=self._adam, config=config)[0]
+
+    def step(self, passes: Sequence[Pass], lr: float) -> float:
+        """One update from all these passes. Returns the gradient's norm before clipping."""
+        for group in self._adam.param_groups:
+            group["lr"] = lr
+        for batch in passes:
+            self._engine.backward(self._engine(batch))
+        self._engine.step()
+        norm = self._engine.get_global_grad_norm()
+        return float("nan") if norm is None else float(norm)
+
+    def weights(self) -> dict[str, Tensor]:
+        """Every worker must call this, as it must `state` and `restore`."""
+        read = safe_get_full_fp32_param if self._stage else Tensor.detach
+        return {name: read(weight).to("cpu", copy=True) for name, weight in self._weights.items()}
+
+    def state(self) -> dict[str, Tensor]:
+        """Weights and Adam's moments, the same for any ZeRO stage and number of workers."""
+        state = self.weights()
+        for name, weight in self._weights.items():
+            for moment in _MOMENTS:
+                if self._stage:
+                    value = safe_get_full_optimizer_state(weight, moment)
+                else:
+                    value = self._adam.state[weight].get(moment, torch.zeros_like(weight))
+                state[f"{name}/{moment}"] = value.to("cpu", copy=True)
+        return state
+
+    @torch.no_grad()
+    def restore(self, state: dict[str, Tensor], steps: int, idle: Pass) -> None:
+        # Adam's state exists only after a first step, so take one that changes nothing.
+        with torch.enable_grad():
+            self.step([idle], lr=0.0)
+        for name, weight in self._weights.items():
+            for moment in _MOMENTS:
+                value = state[f"{name}/{moment}"].to(weight.device)
+                if self._stage:
+                    safe_set_full_optimizer_state(weight, value, moment)
+                elif moment in self._adam.state[weight]:
+                    self._adam.state[weight][moment].copy_(value)
+            if self._stage:
+                safe_set_full_fp32_param(weight, state[name].to(weight.device))
+            else:
+                weight.copy_(state[name])
+        # A second such step would decay the moments, so the model's own copy is refreshed by hand.
+        for name, weight in self._weights.items():
+            with deepspeed.zero.GatheredParameters(weight, modifier_rank=0, enabled=self._stage == 3):
+                weight.copy_(state[name])
+        for entry in self._adam.state.values():
+            if "step" in entry:
+                entry["step"].fill_(steps)
+
+    def close(self) -> None:
+        self._engine.destroy()

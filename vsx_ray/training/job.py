@@ -1,0 +1,66 @@
+"""One adapter to train, its identity, and where its files are. Loads no torch."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
+from typing import Any
+
+from vsx_ray.config.cells import Recipe
+from vsx_ray.config.schema import Resources
+from vsx_ray.data.sampling import Example, content
+from vsx_ray.models.source import Source
+from vsx_ray.storage import Location, identity
+
+# Raise this when a change to the code changes what training gives, so that no stale adapter is reused.
+METHOD_VERSION = 1
+# What these decide is already in the examples themselves, or does not change the result.
+_NOT_IN_IDENTITY = ("data", "n", "deepspeed")
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    source: Source
+    recipe: Recipe
+    examples: list[Example]
+    data_hash: str
+    resources: Resources
+    output: Location
+
+    @cached_property
+    def id(self) -> str:
+        settings = {key: value for key, value in self.recipe.settings().items() if key not in _NOT_IN_IDENTITY}
+        revision = self.recipe.objective.revision
+        return identity([METHOD_VERSION, self.source.content(), settings, revision, self.data_hash])
+
+    @property
+    def steps(self) -> int:
+        return self.recipe.train.epochs * ceil(len(self.examples) / self.recipe.train.batch_size)
+
+    @property
+    def cache(self) -> Location:
+        return self.output / "cache"
+
+    @property
+    def adapter(self) -> Location:
+        return self.output / "cells" / self.id / "adapter"
+
+    @property
+    def checkpoint(self) -> Location:
+        return self.adapter.parent / "checkpoint.safetensors"
+
+    def record(self) -> dict[str, Any] | None:
+        """What training noted when it finished, or None unless it did and the adapter is whole."""
+        record = (self.adapter.parent / "training.json").read_cached_record()
+        return record if record and self._adapter_sizes().items() >= record["files"].items() else None
+
+    def finish(self, record: dict[str, Any]) -> None:
+        """Marks the adapter complete; call it last."""
+        (self.adapter.parent / "training.json").write_record(record | {"files": self._adapter_sizes()})
+        self.checkpoint.delete()
+
+    def _adapter_sizes(self) -> dict[str, int]:
+        return {file.name: file.size() for file in self.adapter.children()}
+
+
+def data_hash(examples: list[Example]) -> str:
+    return identity([[content(question) for question in example] for example in examples])

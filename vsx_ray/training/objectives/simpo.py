@@ -1,0 +1,26 @@
+"""Simple Preference Optimization (Meng et al., 2024)."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pydantic import NonNegativeFloat, PositiveFloat
+
+from vsx_ray.config.objectives import Objective
+from vsx_ray.config.section import Section
+from vsx_ray.training.objectives.scores import Scores, margins, neg_log_sigmoid
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class SimpoSettings(Section):
+    beta: PositiveFloat = 2.0
+    gamma: NonNegativeFloat = 1.0
+
+
+def simpo(scores: Scores, settings: SimpoSettings) -> Tensor:
+    return neg_log_sigmoid(settings.beta * margins(scores.per_token) - settings.gamma)
+
+
+SIMPO = Objective("simpo", simpo, SimpoSettings)

@@ -1,0 +1,33 @@
+"""The reference policy's log-probs: the base's, computed before any adapter is attached."""
+
+from collections.abc import Sequence
+
+import torch
+
+from vsx_ray.models.chat import Exchange
+from vsx_ray.models.local import LocalModel
+from vsx_ray.storage import identity
+from vsx_ray.training.job import METHOD_VERSION, TrainingJob
+from vsx_ray.training.step import Pass, pass_logprobs
+
+
+@torch.no_grad()
+def add_reference(model: LocalModel, job: TrainingJob, passes: Sequence[Pass]) -> None:
+    """Computes them once for all epochs, and for all cells that make the same passes.
+
+    Cells with other passes do not share them, since rounding would then depend on which ran first.
+    """
+    keys = [[_key(exchange) for exchange in batch.exchanges] for batch in passes]
+    file = job.cache / "reference" / f"{identity([METHOD_VERSION, job.source.content(), keys])}.json"
+    known = (file.read_cached_record() or {}).get("logprobs", {})
+    if not known:
+        for batch, rows in zip(passes, keys, strict=True):
+            if not all(row in known for row in rows):
+                known.update(zip(rows, pass_logprobs(model, batch).tolist(), strict=True))
+        file.write_record({"logprobs": known})
+    for batch, rows in zip(passes, keys, strict=True):
+        batch.reference = torch.tensor([known[row] for row in rows], device=model.model.device)
+
+
+def _key(exchange: Exchange) -> str:
+    return identity([[picture.key for picture in exchange[0].prompt.pictures], [one.text for one in exchange]])

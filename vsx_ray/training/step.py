@@ -1,0 +1,71 @@
+"""The loss of one pass. It needs neither DeepSpeed nor Ray."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from vsx_ray.config.cells import Recipe
+from vsx_ray.data.sampling import Example
+from vsx_ray.models.chat import Conversation, Exchange
+from vsx_ray.models.interface import Continuations, Prompt
+from vsx_ray.models.local import LocalModel
+from vsx_ray.training.objectives.scores import Scores, losses
+
+# What `PassLoss` sums over questions. Log-probs are per token, as in the paper's Fig. 6.
+MEASURES = ("sft_loss", "preference_loss", "positive_logprob", "negative_logprob")
+
+
+@dataclass
+class Pass:
+    """The questions of one forward and backward pass, each with its right answer first."""
+
+    exchanges: list[Exchange]
+    # Each question's share of the gradient. Zero for a pass that only keeps a worker in step with the others.
+    weight: float
+    reference: Tensor | None = None
+
+    @property
+    def conversations(self) -> list[Conversation]:
+        return [conversation for exchange in self.exchanges for conversation in exchange]
+
+
+def exchanges_of(model: LocalModel, examples: Sequence[Example]) -> list[Exchange]:
+    return [
+        model.chat.exchange(
+            Continuations(Prompt(one.id, (one.picture, one.question)), (one.answer, *one.negatives))
+        )
+        for example in examples
+        for one in example
+    ]
+
+
+def pass_logprobs(model: LocalModel, batch: Pass) -> Tensor:
+    with model.autocast():
+        return model.path.logprobs(batch.conversations).view(len(batch.exchanges), -1)
+
+
+class PassLoss(nn.Module):
+    """A module, because a DeepSpeed engine hooks the output of the one that it wraps."""
+
+    def __init__(self, model: LocalModel, recipe: Recipe) -> None:
+        super().__init__()
+        self.adapter = model.adapter
+        self._model, self._recipe = model, recipe
+        self._sums = torch.zeros(len(MEASURES), device=model.model.device)
+
+    def forward(self, batch: Pass) -> Tensor:
+        logprob = pass_logprobs(self._model, batch)
+        tokens = torch.tensor([[answer.scored for answer in exchange] for exchange in batch.exchanges])
+        scores = Scores(logprob, tokens.to(logprob.device, non_blocking=True), batch.reference)
+        sft, preference = losses(scores, self._recipe.objective, self._recipe.loss)
+        if batch.weight:
+            per_token = scores.per_token.detach()
+            measures = torch.stack([sft, preference, per_token[:, 0], per_token[:, 1:].mean(dim=1)])
+            self._sums += measures.detach().sum(dim=1)
+        return (sft + preference).sum() * batch.weight
+
+    def take_sums(self) -> Tensor:
+        sums, self._sums = self._sums, torch.zeros_like(self._sums)
+        return sums
