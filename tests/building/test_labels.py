@@ -113,6 +113,7 @@ def test_class_folders_may_repeat_per_split(tmp_path):
         ),
         ({"labels/a.txt": ""}, ["ir/a.png", "rgb/a.png"], "could describe"),
         ({"a.xml": voc("glass", "glasses")}, ["a.png"], "read alike"),
+        ({"a.txt": "0 .5 .5 .1 .1", "classes.txt": "dog\0"}, ["a.png"], "control character"),
         ({"a.xml": voc("dog")[:-9]}, ["a.png"], "a.xml: "),
         ({"a.json": coco(category_id=4)}, ["a.png"], "no category has the id 4"),
         ({"a.json": coco(bbox=[1])}, ["a.png"], "annotations.0.bbox"),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import inflection
 
 from vsx_ray.build.labels.annotation import Annotation, Box
+from vsx_ray.data.cells import text_of
 from vsx_ray.data.names import fold
 from vsx_ray.errors import VsxError, nearest, some
 
@@ -98,7 +99,7 @@ class Vocabulary:
         self._searched: dict[frozenset[str] | None, frozenset[str]] = {None: self.classes}
 
     def _word(self, label: str) -> str:
-        word = self._rename.get(fold(label)) or _spoken(label)
+        word = text_of(self._rename.get(fold(label)) or _spoken(label), f"The name of the class {label!r}")
         return self._words.setdefault(re.sub(r"[\s_-]", "", word.lower()), word)
 
     def evidence(self, annotation: Annotation, size: tuple[int, int]) -> Evidence:
