@@ -40,7 +40,12 @@ def whole_pass(model, questions, k=3):
 
 def gradient(module):
     weights = [weight for weight in module.parameters() if weight.requires_grad]
-    return torch.cat([(weight.grad if weight.grad is not None else torch.zeros_like(weight)).flatten() for weight in weights])
+    return torch.cat(
+        [
+            (weight.grad if weight.grad is not None else torch.zeros_like(weight)).flatten()
+            for weight in weights
+        ]
+    )
 
 
 def loss_and_gradient(model, plan, batch):

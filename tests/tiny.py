@@ -45,12 +45,20 @@ def tokenizer(extra=(), starts=False, **named):
     if starts:
         core.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
     return tf.PreTrainedTokenizerFast(
-        tokenizer_object=core, pad_token="<pad>", bos_token="<s>", eos_token="<end>", extra_special_tokens=named
+        tokenizer_object=core,
+        pad_token="<pad>",
+        bos_token="<s>",
+        eos_token="<end>",
+        extra_special_tokens=named,
     )
 
 
 def template(image, role="<s>{{ m.role }}\n", ending="<end>\n", reply="<s>assistant\n"):
-    content = "{% for c in m.content %}{% if c.type == 'image' %}" + image + "{% else %}{{ c.text }}{% endif %}{% endfor %}"
+    content = (
+        "{% for c in m.content %}{% if c.type == 'image' %}"
+        + image
+        + "{% else %}{{ c.text }}{% endif %}{% endfor %}"
+    )
     turns = "{% for m in messages %}" + role + content + "{{ " + json.dumps(ending) + " }}{% endfor %}"
     return turns + "{% if add_generation_prompt %}{{ " + json.dumps(reply) + " }}{% endif %}"
 
@@ -73,7 +81,10 @@ def smolvlm(version):
     chat = template("<image>", role="{{ m.role | capitalize }}: ", reply="Assistant:")
     shared = {"tokenizer": words, "image_seq_len": 4, "chat_template": chat}
     if version == 1:
-        kind, processor = tf.Idefics3Config, tf.Idefics3Processor(tf.Idefics3ImageProcessor(**sizes), **shared)
+        kind, processor = (
+            tf.Idefics3Config,
+            tf.Idefics3Processor(tf.Idefics3ImageProcessor(**sizes), **shared),
+        )
     else:
         videos = tf.SmolVLMVideoProcessor()
         processor = tf.SmolVLMProcessor(tf.SmolVLMImageProcessor(**sizes), video_processor=videos, **shared)
@@ -97,7 +108,12 @@ def qwen(version, language=None, vision=None, patch=4, max_pixels=48 * 48):
     tower = {"depth": 2, "num_heads": 2, "patch_size": patch, "initializer_range": 0.15}
     wider = {"hidden_size": 32, "intermediate_size": 64, "out_hidden_size": 64}
     kind, config, videos, tower = {
-        2: (tf.Qwen2VLProcessor, tf.Qwen2VLConfig, tf.Qwen2VLVideoProcessor, tower | {"embed_dim": 32, "hidden_size": 64}),
+        2: (
+            tf.Qwen2VLProcessor,
+            tf.Qwen2VLConfig,
+            tf.Qwen2VLVideoProcessor,
+            tower | {"embed_dim": 32, "hidden_size": 64},
+        ),
         2.5: (
             tf.Qwen2_5_VLProcessor,
             tf.Qwen2_5_VLConfig,
@@ -111,23 +127,38 @@ def qwen(version, language=None, vision=None, patch=4, max_pixels=48 * 48):
             tower | wider | {"deepstack_visual_indexes": [0], "num_position_embeddings": 64},
         ),
     }[version]
-    ids = {f"{name}_token_id": getattr(words, f"{name}_token_id") for name in ("image", "video", "vision_start", "vision_end")}
-    language = text(words, rope_parameters=rope) | ({"head_dim": 16} if version == 3 else {}) | (language or {})
+    ids = {
+        f"{name}_token_id": getattr(words, f"{name}_token_id")
+        for name in ("image", "video", "vision_start", "vision_end")
+    }
+    language = (
+        text(words, rope_parameters=rope) | ({"head_dim": 16} if version == 3 else {}) | (language or {})
+    )
     processor = kind(images, words, videos(), chat_template=chat)
     return processor, config(vision_config=tower | (vision or {}), text_config=language, **ids)
 
 
 def internvl():
     words = tokenizer(
-        start_image_token="<img>", end_image_token="</img>", context_image_token="<IMG_CONTEXT>", video_token="<video>"
+        start_image_token="<img>",
+        end_image_token="</img>",
+        context_image_token="<IMG_CONTEXT>",
+        video_token="<video>",
     )
     images = tf.GotOcr2ImageProcessor(size=SQUARE, max_patches=3)
     processor = tf.InternVLProcessor(
-        images, words, tf.InternVLVideoProcessor(), image_seq_length=4, chat_template=template("<IMG_CONTEXT>\n")
+        images,
+        words,
+        tf.InternVLVideoProcessor(),
+        image_seq_length=4,
+        chat_template=template("<IMG_CONTEXT>\n"),
     )
     language = text(words, model_type="qwen2")
     return processor, tf.InternVLConfig(
-        vision_config=VISION, text_config=language, image_token_id=words.context_image_token_id, image_seq_length=4
+        vision_config=VISION,
+        text_config=language,
+        image_token_id=words.context_image_token_id,
+        image_seq_length=4,
     )
 
 
@@ -169,7 +200,9 @@ def gemma3():
     processor = tf.Gemma3Processor(
         tf.Gemma3ImageProcessor(size=SQUARE), words, chat_template=template("<boi>"), image_seq_length=4
     )
-    language = text(words, head_dim=16, sliding_window=16, layer_types=["sliding_attention", "full_attention"])
+    language = text(
+        words, head_dim=16, sliding_window=16, layer_types=["sliding_attention", "full_attention"]
+    )
     return processor, tf.Gemma3Config(
         vision_config=VISION | {"vision_use_head": False},
         text_config=language,

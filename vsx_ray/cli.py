@@ -8,7 +8,21 @@ import typer
 from vsx_ray.errors import VsxError
 
 # Each is a module of `vsx_ray.commands` with a function `command`.
-COMMANDS = ["sweep", "eval", "score", "check", "render", "build", "review", "ask", "export", "report", "ui", "init", "cache"]  # fmt: skip
+COMMANDS = [
+    "sweep",
+    "eval",
+    "score",
+    "check",
+    "render",
+    "build",
+    "review",
+    "ask",
+    "export",
+    "report",
+    "ui",
+    "init",
+    "cache",
+]
 
 app = typer.Typer(
     help="Ablation sweeps that teach vision-language models to read sensor images.",
@@ -17,14 +31,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for name in COMMANDS:
-    if (__import__("pathlib").Path(__file__).parent / "commands" / f"{name}.py").exists():
-        app.command(name)(import_module(f"vsx_ray.commands.{name}").command)
-app.callback()(lambda: None)
+    app.command(name)(import_module(f"vsx_ray.commands.{name}").command)
 
 
 def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="vsx")
-    except VsxError as error:
+    except (VsxError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -22,7 +22,9 @@ def prompts_of(questions):
     return [Prompt(one.id, (one.picture, one.question)) for one in questions]
 
 
-@pytest.mark.parametrize("targets", [["language"], ["language", "projector", "vision"]], ids=["language", "all"])
+@pytest.mark.parametrize(
+    "targets", [["language"], ["language", "projector", "vision"]], ids=["language", "all"]
+)
 @pytest.mark.parametrize("family", tiny.FAST)
 def test_fast_path_gives_the_plain_loss_and_gradients(family, targets, tiny_model, questions, tmp_path):
     model, plan = load(tiny_model(family), Location.of(tmp_path)), recipe(lora_targets=targets)
@@ -43,7 +45,10 @@ def test_fast_path_gives_the_plain_loss_and_gradients(family, targets, tiny_mode
 @pytest.mark.parametrize("family", tiny.FAST)
 def test_probe_accepts_the_default_precision_and_leaves_the_weights_alone(family, tiny_model):
     settings = {"quantization": "nf4", "dtype": "bfloat16"}
-    probed, unprobed = load(tiny_model(family), **settings), load(tiny_model(family), fast_path=False, **settings)
+    probed, unprobed = (
+        load(tiny_model(family), **settings),
+        load(tiny_model(family), fast_path=False, **settings),
+    )
     assert probed.plain_reason is None
     torch.testing.assert_close(probed.model.state_dict(), unprobed.model.state_dict(), atol=0, rtol=0)
 
@@ -79,8 +84,12 @@ def test_saved_adapter_gives_the_same_logits_in_plain_peft(family, tiny_model, q
         base = model.model(**inputs).logits
         attach_random_adapter(model, recipe(lora_targets=["language", "projector"]))
         ours = model.model(**inputs).logits
-        write_adapter(model.adapter, dict(model.adapter.named_parameters()), model.source, Location.of(tmp_path))
-        theirs = PeftModel.from_pretrained(AutoModelForImageTextToText.from_pretrained(tiny_model(family)), tmp_path)
+        write_adapter(
+            model.adapter, dict(model.adapter.named_parameters()), model.source, Location.of(tmp_path)
+        )
+        theirs = PeftModel.from_pretrained(
+            AutoModelForImageTextToText.from_pretrained(tiny_model(family)), tmp_path
+        )
         model.use_adapter(None)
         without = model.model(**inputs).logits
         model.use_adapter(Location.of(tmp_path))
@@ -104,7 +113,9 @@ def test_replies_are_those_of_generate_at_any_pass_size(family, penalty, tiny_mo
     for prompt in prompts:
         text = model.family.render(prompt.parts, None)
         inputs = processor(text=[text], images=[render(prompt.pictures[0])], return_tensors="pt")
-        output = model.model.generate(**inputs, do_sample=False, max_new_tokens=8, eos_token_id=stops, repetition_penalty=penalty)
+        output = model.model.generate(
+            **inputs, do_sample=False, max_new_tokens=8, eos_token_id=stops, repetition_penalty=penalty
+        )
         reply = [token for token in output[0, inputs["input_ids"].shape[1] :].tolist() if token not in stops]
         expected.append(processor.tokenizer.decode(reply, skip_special_tokens=True))
 
@@ -116,8 +127,15 @@ def test_replies_are_those_of_generate_at_any_pass_size(family, penalty, tiny_mo
 @pytest.mark.parametrize("family", [name for name in tiny.FAST if name != "blip2"])
 def test_several_pictures_and_text_first_agree_with_the_plain_path(family, tiny_model, questions):
     first, second = questions[0].picture, questions[-1].picture
-    layouts = [("Where is it?", first), (first, second, "Which?"), (second, "and", first, "?"), (first, first, "Same?")]
-    batch = [Continuations(Prompt("q", parts), ("A", "A dog.", "Answer: B"), ends_turn=False) for parts in layouts]
+    layouts = [
+        ("Where is it?", first),
+        (first, second, "Which?"),
+        (second, "and", first, "?"),
+        (first, first, "Same?"),
+    ]
+    batch = [
+        Continuations(Prompt("q", parts), ("A", "A dog.", "Answer: B"), ends_turn=False) for parts in layouts
+    ]
     model = load(tiny_model(family))
 
     fast = model.likelihoods(batch)

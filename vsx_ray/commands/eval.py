@@ -1,3 +1,5 @@
+"""`vsx eval`."""
+
 from vsx_ray.commands.sweep import DryRun, File, Overrides, start
 
 

@@ -1,3 +1,5 @@
+"""`vsx sweep`."""
+
 from pathlib import Path
 from typing import Annotated
 

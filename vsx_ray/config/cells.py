@@ -114,7 +114,9 @@ def _named(cells: list[Cell]) -> list[Cell]:
         if len(set(longer)) > len(set(names)):
             names = longer
     bases = {
-        _canonical(row): name for cell, row, name in zip(cells, settings, names, strict=True) if not cell.recipe
+        _canonical(row): name
+        for cell, row, name in zip(cells, settings, names, strict=True)
+        if not cell.recipe
     }
     return [
         replace(

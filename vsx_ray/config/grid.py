@@ -35,7 +35,9 @@ class Grid:
             raise VsxError("grid maps keys to lists of values, such as `train.k: [1, 2, 3]`.")
         for name, rows in (("linked", linked), ("exclude", exclude)):
             if not isinstance(rows, list) or not all(isinstance(row, dict) and row for row in rows):
-                raise VsxError(f"{name} is a list of rows, such as `- {{train.objective: sft, train.n: 50}}`.")
+                raise VsxError(
+                    f"{name} is a list of rows, such as `- {{train.objective: sft, train.n: 50}}`."
+                )
 
         pinned = {key: value for key, value in overrides.items() if key.partition(".")[0] not in BLOCKS}
         axes = {
@@ -47,12 +49,16 @@ class Grid:
             if key.startswith("grid."):
                 axes[key.removeprefix("grid.")] = values
             elif key not in pinned and key not in BLOCKS:
-                raise VsxError(f"{key} cannot be overridden alone. Give the whole list: {key.split('.')[0]}=[...]")
+                raise VsxError(
+                    f"{key} cannot be overridden alone. Give the whole list: {key.split('.')[0]}=[...]"
+                )
 
         fixed: dict[str, Any] = {}
         for key in sorted(document.keys() - BLOCKS, key=lambda key: len(str(key))):
             fixed = assigned(fixed, str(key), document[key])
-        grid = cls(fixed, axes, [flattened(row) for row in linked], [flattened(row) for row in exclude], pinned)
+        grid = cls(
+            fixed, axes, [flattened(row) for row in linked], [flattened(row) for row in exclude], pinned
+        )
         grid._check()
         return grid
 
@@ -66,7 +72,9 @@ class Grid:
             if key.partition(".")[0] not in SWEEPABLE:
                 block, dot, rest = key.partition(".")
                 guess = f"{nearest(block, SWEEPABLE)}.{rest}" if dot else f"train.{key}"
-                raise VsxError(f"{key} cannot be swept: only keys under {', '.join(SWEEPABLE)} can, like {guess}.")
+                raise VsxError(
+                    f"{key} cannot be swept: only keys under {', '.join(SWEEPABLE)} can, like {guess}."
+                )
         size = math.prod(map(len, self.axes.values())) * max(len(self.linked), 1)
         if size > MAX_POINTS:
             raise VsxError(f"The grid has {size:,} points; the limit is {MAX_POINTS:,}. Split the sweep.")
@@ -74,7 +82,9 @@ class Grid:
     def points(self) -> Iterator[dict[str, Any]]:
         for row, values in itertools.product(self.linked or [{}], itertools.product(*self.axes.values())):
             point = self.fixed
-            swept = sorted([*row.items(), *zip(self.axes, values, strict=True)], key=lambda item: len(item[0]))
+            swept = sorted(
+                [*row.items(), *zip(self.axes, values, strict=True)], key=lambda item: len(item[0])
+            )
             for key, value in [*swept, *self.pinned.items()]:
                 point = assigned(point, key, value)
             yield point
@@ -85,7 +95,11 @@ class Grid:
         for key, value in self.pinned.items():
             document = assigned(document, key, value)
         linked = [
-            {key: value for key, value in row.items() if not any(_within(key, block) for block in self.pinned)}
+            {
+                key: value
+                for key, value in row.items()
+                if not any(_within(key, block) for block in self.pinned)
+            }
             for row in self.linked
         ]
         blocks = {"grid": self.axes, "linked": linked if any(linked) else [], "exclude": self.exclude}

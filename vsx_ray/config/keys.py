@@ -71,6 +71,8 @@ def explain(error: ValidationError, schema: type[BaseModel], also_valid: Sequenc
             lines.append(f"{key} cannot be {value!r}. Did you mean {guess}? Valid: {', '.join(choices)}.")
         elif problem["type"] == "value_error":
             lines.append(f"{key}: {problem['msg'].removeprefix('Value error, ')}.")
+        elif "endpoint" in path:  # the value may be a pasted secret
+            lines.append(f"{key}: {problem['msg']}.")
         elif problem["type"] == "model_type":
             lines.append(f"{key} cannot be {value!r}: it is a block of keys.")
         else:

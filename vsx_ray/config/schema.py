@@ -1,5 +1,6 @@
 """The keys of a sweep file."""
 
+import os
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -11,6 +12,11 @@ from vsx_ray.config.section import Section
 from vsx_ray.config.sensors import Sensor
 
 LoraTarget = Literal["language", "projector", "vision"]
+
+
+def default_output() -> str:
+    """A cluster sets VSX_OUTPUT to its shared storage, so that sweep files run on it unchanged."""
+    return os.environ.get("VSX_OUTPUT") or "~/vsx-runs"
 
 
 class ModelSettings(Section):
@@ -79,7 +85,7 @@ class SweepFile(Section):
     """A sweep file with one value for each swept key."""
 
     name: str = Field(pattern=r"^[^/\\.\x00-\x1f][^/\\?\x00-\x1f]*$", max_length=200)
-    output: str = Field("~/vsx-runs", min_length=1)
+    output: str = Field(default_factory=default_output, min_length=1)
     plugins: list[str] = []
     sensors: dict[str, Sensor] = {}
     model: ModelSettings

@@ -35,7 +35,9 @@ def sample(questions: Iterable[Question], n: int | None, k: int, seed: int) -> l
         for key in sorted(images, key=lambda key: identity([seed, key]))[:n]
     ]
     if short := [question.id for group in chosen for question in group if len(question.negatives) < k]:
-        raise VsxError(f"train.k is {k}, but these rows have fewer negatives: {some(short)}. Lower k or add some.")
+        raise VsxError(
+            f"train.k is {k}, but these rows have fewer negatives: {some(short)}. Lower k or add some."
+        )
     return [tuple(sorted((_with_negatives(one, k, seed) for one in group), key=content)) for group in chosen]
 
 

@@ -1,9 +1,11 @@
 """Joining the current Ray cluster, or starting a local one for the length of a sweep."""
 
 import os
+import signal
 import socket
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,7 +14,6 @@ from vsx_ray.distributed import quiet
 
 # Ray would reserve 30% of memory, and only small descriptions of work pass through its object store.
 _OBJECT_STORE_BYTES = 512 * 2**20
-_JOB_MARK = b"vsx_ray/job/"
 
 
 @contextmanager
@@ -23,17 +24,22 @@ def connected() -> Iterator[None]:
         return
     address = _current_address()
     if address is None:
-        quiet.prepare_loopback(private_token=True)
+        quiet.prepare_loopback(private=True)
     import ray
 
+    from vsx_ray.distributed.leftovers import free_what_dead_sweeps_hold
+
     with ExitStack() as stack:
+        on_sigterm = signal.getsignal(signal.SIGTERM)
         if address is None:
             stack.enter_context(quiet.without_cloud_lookup())
             ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES)
         else:
             ray.init(address, runtime_env={"env_vars": _unset_by_the_job(quiet.WORKER_ENVIRONMENT)})
         stack.callback(ray.shutdown)
-        _free_what_dead_sweeps_hold()
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray has put its own in place
+        free_what_dead_sweeps_hold()
         yield
 
 
@@ -55,18 +61,3 @@ def _current_address() -> str | None:
     except (OSError, ValueError):
         return None
     return address
-
-
-def _free_what_dead_sweeps_hold() -> None:
-    """A killed driver can leave Train's placement groups behind, and later jobs would wait for them for ever."""
-    import ray
-    from ray.experimental.internal_kv import _internal_kv_exists, _internal_kv_put
-    from ray.util.placement_group import PlacementGroup
-
-    _internal_kv_put(_JOB_MARK + ray.get_runtime_context().get_job_id().encode(), b"")
-    ended = [job["JobID"] for job in ray._private.state.jobs() if job["IsDead"]]
-    ours = tuple(job for job in ended if _internal_kv_exists(_JOB_MARK + job.encode()))
-    for group, details in ray.util.placement_group_table().items():
-        # A placement group's id ends in that of the job that made it.
-        if details["state"] != "REMOVED" and group.endswith(ours):
-            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(group)))

@@ -13,11 +13,13 @@ import ray
 
 from vsx_ray.distributed import worker
 from vsx_ray.distributed.capacity import Demand
+from vsx_ray.distributed.leftovers import Lease
 from vsx_ray.errors import VsxError
 from vsx_ray.storage import Location
 from vsx_ray.training.job import TrainingJob
 
 EVENTS = "events"
+ENCODED = "encoded a picture"
 _STOP_SECONDS = 30
 
 
@@ -58,16 +60,17 @@ class Crew:
 
     def _fit(self) -> None:
         from ray.train import FailureConfig, RunConfig, ScalingConfig
-        from ray.train.torch import TorchTrainer
 
-        from vsx_ray.distributed.rendezvous import torch_config
+        from vsx_ray.distributed.trainer import Trainer, torch_config
 
         setting, (demand, workers) = self._setting, self.shape
         try:
-            TorchTrainer(
+            Trainer(
                 _serve,
                 train_loop_config={"setting": setting, "name": self._name, "demand": demand},
-                torch_config=torch_config(f"{setting.scratch}/{self._name}.store" if setting.one_node else None),
+                torch_config=torch_config(
+                    f"{setting.scratch}/{self._name}.store" if setting.one_node else None
+                ),
                 scaling_config=ScalingConfig(
                     num_workers=workers, use_gpu=demand.gpu, resources_per_worker={"CPU": demand.cpus}
                 ),
@@ -96,6 +99,8 @@ def _serve(config: dict[str, Any]) -> None:
 
     setting, name = config["setting"], config["name"]
     mailbox, rank = setting.mailbox, ray.train.get_context().get_world_rank()
+    if rank == 0:
+        mailbox.put.remote([EVENTS], (name, Lease.of_this_worker()))
     worker.require_visible(setting.mark)
     device = worker.start(config["demand"])
 
@@ -112,6 +117,7 @@ def _serve(config: dict[str, Any]) -> None:
                 model = None
                 worker.release_memory()
                 model = LocalModel.load(job.source, job.cache, device, shardable=splits)
+            model.prepare(job.cached_pictures, lambda: mailbox.put.remote([EVENTS], (name, ENCODED)))
             # After the model: DeepSpeed imports bitsandbytes, which loading imports in its own way.
             from vsx_ray.training.loop import train
 

@@ -1,4 +1,4 @@
-"""Working off a backlog on the cluster: encode, then train, evaluating as adapters arrive."""
+"""Working off a backlog on the cluster: training, and evaluating as adapters arrive."""
 
 import queue
 import tempfile
@@ -6,23 +6,25 @@ import threading
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import ray
 
+from vsx_ray.data.staging import stage
 from vsx_ray.distributed.capacity import Capacity, beside_the_driver
-from vsx_ray.distributed.crew import EVENTS, Failure, Setting
+from vsx_ray.distributed.crew import ENCODED, EVENTS, Failure, Setting
+from vsx_ray.distributed.leftovers import Lease
 from vsx_ray.distributed.mailbox import Mailbox
-from vsx_ray.distributed.sharding import Encode, Evaluate, Task, run_tasks
+from vsx_ray.distributed.sharding import NOT_TRAINED_YET, Task, run_tasks
 from vsx_ray.distributed.visibility import refuse_private_output
 from vsx_ray.models.footprint import worker_bytes
 from vsx_ray.study.backlog import Backlog
 from vsx_ray.study.plan import Work
 from vsx_ray.study.progress import Watcher
+from vsx_ray.study.shards import Shard
 
-_PICTURES_PER_TASK = 8
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.3
 
 
 def execute(backlog: Backlog, watcher: Watcher) -> None:
@@ -35,9 +37,13 @@ def execute(backlog: Backlog, watcher: Watcher) -> None:
     mark.write(b"")
     try:
         refuse_private_output(mark)
+        if not capacity.is_one_node:
+            stage(backlog.pictures(), backlog.plan.inputs.cache)
         with tempfile.TemporaryDirectory(prefix="vsx-sweep-", ignore_cleanup_errors=True) as scratch:
             mailbox = ray.remote(num_cpus=0, resources=beside_the_driver())(Mailbox).remote()
-            _Execution(backlog, watcher, capacity, Setting(mailbox, mark, scratch, capacity.is_one_node)).run()
+            _Execution(
+                backlog, watcher, capacity, Setting(mailbox, mark, scratch, capacity.is_one_node)
+            ).run()
     finally:
         mark.delete()
 
@@ -68,13 +74,19 @@ class _Execution:
     def __init__(self, backlog: Backlog, watcher: Watcher, capacity: Capacity, setting: Setting) -> None:
         self._backlog, self._watcher, self._capacity, self._setting = backlog, watcher, capacity, setting
         self._untrained = dict(backlog.trainings)
-        self._at_once = 0
+        cells = [work for work in backlog.plan.work if work.replies.name in self._untrained]
+        self._at_once = min(map(self._cells_that_fit, cells), default=0)
         self._steps_seen: dict[str, int] = defaultdict(int)
-        self._waiting = [(work, shard) for work, shard in backlog.shards if work.source.is_local]
+        self._leases: list[Lease] = []
+        self._waiting = [_task(work, shard) for work, shard in backlog.shards if work.source.is_local]
+        self._cell_of = {work.replies: work for work, _ in backlog.shards}
         self._ended: queue.SimpleQueue[tuple[Task, str]] = queue.SimpleQueue()
+        self._failed: set[str] = set()
+        # The cells that were still training when the current pool started.
+        self._early: set[str] = set()
 
     def run(self) -> None:
-        self._encode()
+        self._watcher.expect("Encoding images", self._backlog.pictures_to_encode())
         self._watcher.expect("Training", sum(job.steps for job in self._untrained.values()))
         training = self._start_training() if self._untrained else None
         evaluating = None
@@ -83,9 +95,12 @@ class _Execution:
             is_evaluating = bool(evaluating and evaluating.is_running())
             self._read_training_events()
             self._read_ended_tasks()
+            self._leases = [lease for lease in self._leases if not lease.free_if_abandoned()]
             if not is_training:
                 for name in list(self._untrained):
-                    self._finish_training(name, Failure("Its trial ended without a result; see the log.", True))
+                    self._finish_training(
+                        name, Failure("Its trial ended without a result; see the log.", True)
+                    )
             if not is_evaluating:
                 evaluating = self._start_evaluating()
                 if not evaluating and not is_training:
@@ -96,65 +111,49 @@ class _Execution:
         """How many workers like this cell's the cluster holds."""
         return self._capacity.workers(self._capacity.demand(work.cell.resources), worker_bytes(work.source))
 
-    def _start_tasks(self, tasks: Sequence[Task], like: Work, actors: int) -> _Background:
-        resources = like.cell.resources
-        demand, actors = self._capacity.demand(resources), min(actors, resources.eval_workers or actors)
-
-        def run() -> None:
-            for ended in run_tasks(tasks, demand, actors, self._backlog.plan.inputs.cache, self._setting.mark):
-                self._ended.put(ended)
-
-        return _Background(run)
-
-    def _encode(self) -> None:
-        needs = list(self._backlog.pictures_to_encode())
-        self._watcher.expect("Encoding images", sum(len(pictures) for _, pictures in needs))
-        for work, pictures in needs:
-            starts = range(0, len(pictures), _PICTURES_PER_TASK)
-            tasks = [Encode(work.source, pictures[start : start + _PICTURES_PER_TASK]) for start in starts]
-            encoding = self._start_tasks(tasks, work, self._room(work))
-            while encoding.is_running():
-                self._read_ended_tasks()
-                time.sleep(_POLL_SECONDS)
-        self._read_ended_tasks()
+    def _cells_that_fit(self, work: Work) -> int:
+        resources = work.cell.resources
+        fitting = max(self._room(work) // resources.train_workers, 1)
+        return min(fitting, resources.max_cells or fitting)
 
     def _start_training(self) -> _Background:
         from vsx_ray.distributed.tuning import train_all
 
-        cells = [work for work in self._backlog.plan.work if work.replies.name in self._untrained]
-        fitting = [max(self._room(work) // work.cell.resources.train_workers, 1) for work in cells]
-        self._at_once = min(*fitting, *(work.cell.resources.max_cells or len(cells) for work in cells))
         jobs = [(job, self._capacity.demand(job.resources)) for job in self._untrained.values()]
         return _Background(lambda: train_all(self._setting, jobs, self._at_once))
 
     def _start_evaluating(self) -> _Background | None:
-        """Takes only the workers that training leaves free, and all that is ready for one model."""
-        ready = [(work, shard) for work, shard in self._waiting if work.replies.name not in self._untrained]
+        """Starts a pool for one model's shards, once training leaves a worker free."""
+        for task in self._waiting:
+            if task.replies.name in self._failed:
+                self._watcher.advance("Evaluating", len(task.shard.requests))
+        self._waiting = [task for task in self._waiting if task.replies.name not in self._failed]
+        ready = [task for task in self._waiting if task.replies.name not in self._untrained]
         if not ready:
             return None
-        first = ready[0][0]
+        like = self._cell_of[ready[0].replies]
         crews = sorted((job.resources.train_workers for job in self._untrained.values()), reverse=True)
-        free = self._room(first) - sum(crews[: self._at_once])
-        if free < 1:
+        actors = self._room(like) - sum(crews[: self._at_once])
+        if actors < 1:
             return None
-        wave = [(work, shard) for work, shard in ready if work.source == first.source]
-        self._waiting = [
-            (work, shard)
-            for work, shard in self._waiting
-            if work.replies.name in self._untrained or work.source != first.source
-        ]
-        tasks = [
-            Evaluate(
-                work.source,
-                work.training.adapter if work.training else None,
-                shard,
-                work.replies,
-                work.cell.resources.pass_tokens,
-            )
-            for work, shard in wave
-        ]
-        # The whole pool is asked for: its last actors start when the last cells free their workers.
-        return self._start_tasks(tasks, first, self._room(first) if len(crews) <= self._at_once else free)
+        if len(crews) <= min(self._at_once, len(self._leases)):
+            # The last cells have their crews already. They join this pool's queue, and their workers the pool.
+            ready += [task for task in self._waiting if task.replies.name in self._untrained]
+            actors = self._room(like)
+        self._early = set(self._untrained)
+        tasks = [task for task in ready if task.source == like.source]
+        taken = set(map(id, tasks))
+        self._waiting = [task for task in self._waiting if id(task) not in taken]
+        demand = self._capacity.demand(like.cell.resources)
+        actors = min(actors, like.cell.resources.eval_workers or actors)
+
+        def run() -> None:
+            for ended in run_tasks(
+                tasks, demand, actors, self._backlog.plan.inputs.cache, self._setting.mark
+            ):
+                self._ended.put(ended)
+
+        return _Background(run)
 
     def _read_training_events(self) -> None:
         steps: dict[str, list[Any]] = defaultdict(list)
@@ -162,6 +161,10 @@ class _Execution:
             if isinstance(event, dict):
                 steps[name].append(event)
                 self._count_steps(name, event["step"])
+            elif isinstance(event, Lease):
+                self._leases.append(event)
+            elif event == ENCODED:
+                self._watcher.advance("Encoding images", 1)
             elif name in self._untrained:
                 self._finish_training(name, event)
         for name, new in steps.items():
@@ -175,17 +178,19 @@ class _Execution:
         self._count_steps(name, self._untrained.pop(name).steps)
         if failure:
             self._backlog.fail(name, failure.message)
-            dropped = [shard for work, shard in self._waiting if work.replies.name == name]
-            self._watcher.advance("Evaluating", sum(len(shard.requests) for shard in dropped))
-            self._waiting = [(work, shard) for work, shard in self._waiting if work.replies.name != name]
+            self._failed.add(name)
 
     def _read_ended_tasks(self) -> None:
         while not self._ended.empty():
             task, error = self._ended.get()
-            if isinstance(task, Encode):
-                # A cell that needs a picture that failed here meets the same error itself.
-                self._watcher.advance("Encoding images", len(task.pictures))
+            if error == NOT_TRAINED_YET and task.replies.name in self._early:
+                self._waiting.append(task)
                 continue
             self._watcher.advance("Evaluating", len(task.shard.requests))
             if error:
                 self._backlog.fail(task.replies.name, error, task.shard)
+
+
+def _task(work: Work, shard: Shard) -> Task:
+    adapter = work.training.adapter if work.training else None
+    return Task(work.source, adapter, shard, work.replies, work.cell.resources.pass_tokens)

@@ -9,7 +9,7 @@ from vsx_ray.distributed import quiet
 
 
 def main() -> None:
-    quiet.prepare_loopback(private_token=False)
+    quiet.prepare_loopback(private=False)
     from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
     from ray.scripts.scripts import start
 

@@ -9,15 +9,20 @@ from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
+PRIVATE_CLUSTER = "VSX_PRIVATE_CLUSTER"
 # For our own processes, on any cluster.
 WORKER_ENVIRONMENT = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",  # DeepSpeed imports MLflow
     "TOKENIZERS_PARALLELISM": "false",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
 }
 _DRIVER_ENVIRONMENT = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, workers would rebuild the environment
+    # After Ctrl-C, a thread that is still in Tune or Data must not start a cluster of its own.
+    "RAY_ENABLE_AUTO_CONNECT": "0",
+    "TUNE_DISABLE_AUTO_INIT": "1",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -28,6 +33,7 @@ _LOOPBACK_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # `ray start` reports even an opt-out. This is the discard port.
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
@@ -37,10 +43,11 @@ def prepare_driver() -> None:
     os.environ.update(_DRIVER_ENVIRONMENT | WORKER_ENVIRONMENT)
 
 
-def prepare_loopback(private_token: bool) -> None:
-    """Call before Ray is imported. A private token lives in this process tree only, not in ~/.ray."""
+def prepare_loopback(private: bool) -> None:
+    """Call before Ray is imported. A private cluster's token lives in this process tree only, not in ~/.ray."""
     os.environ.update(_LOOPBACK_ENVIRONMENT)
-    if private_token:
+    if private:
+        os.environ[PRIVATE_CLUSTER] = "1"
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     if constants := sys.modules.get("ray._private.ray_constants"):
         constants.ENABLE_RAY_CLUSTER = False  # type: ignore[attr-defined]
@@ -58,7 +65,10 @@ def without_cloud_lookup() -> Iterator[None]:
 
     def start_at_scratch_home(*arguments: Any, **options: Any) -> Any:
         real_home = os.path.expanduser("~")  # noqa: PTH111
-        kept = {"RAY_AUTH_TOKEN_PATH": f"{real_home}/.ray/auth_token", "PYTHONUSERBASE": f"{real_home}/.local"}
+        kept = {
+            "RAY_AUTH_TOKEN_PATH": f"{real_home}/.ray/auth_token",
+            "PYTHONUSERBASE": f"{real_home}/.local",
+        }
         with patch.dict(os.environ, kept | dict(os.environ) | {"HOME": home}):
             return start(*arguments, **options)
 

@@ -1,37 +1,31 @@
-"""Ray Data spreads encoding and evaluation over a pool of actors that keep the base loaded and swap adapters."""
+"""Ray Data spreads evaluation over a pool of actors that keep the base loaded and swap adapters."""
 
 import logging
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import ray
 
-from vsx_ray.data.record import Picture
 from vsx_ray.distributed import worker
 from vsx_ray.distributed.capacity import Demand
 from vsx_ray.models.source import Source
 from vsx_ray.storage import Location
 from vsx_ray.study.shards import Shard
+from vsx_ray.training.job import training_record
 
 if TYPE_CHECKING:
     from vsx_ray.models.local import LocalModel
 
 
-@dataclass(frozen=True)
-class Encode:
-    source: Source
-    pictures: Sequence[Picture]
-
-    def run(self, model: "LocalModel") -> None:
-        if not model.plain_reason:
-            model.use_adapter(None)
-            for picture in self.pictures:
-                model.features.layout(picture)
+# About what it costs to start a new pool for a cell that was not quite trained.
+_SECONDS_TO_WAIT = 20
+NOT_TRAINED_YET = "not trained yet"
 
 
 @dataclass(frozen=True)
-class Evaluate:
+class Task:
     source: Source
     adapter: Location | None
     shard: Shard
@@ -41,15 +35,14 @@ class Evaluate:
     def run(self, model: "LocalModel") -> None:
         model.use_adapter(self.adapter)
         model.pass_tokens = self.pass_tokens or model.default_pass_tokens
+        model.prepare(picture for request in self.shard.requests for picture in request.prompt.pictures)
         self.shard.run(model, self.replies)
-
-
-Task = Encode | Evaluate
 
 
 class _Actor:
     def __init__(self, tasks: Sequence[Task], demand: Demand, cache: Location, mark: Location) -> None:
         self._tasks, self._demand, self._cache, self._mark = tasks, demand, cache, mark
+        self._waited = 0.0
         self._source: Source | None = None
         # The model of `_source`, or why it would not load: that is not tried again for every shard.
         self._model: LocalModel | Exception | None = None
@@ -57,11 +50,23 @@ class _Actor:
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
         task = self._tasks[int(row["id"])]
         try:
-            task.run(self._loaded(task.source))
+            model = self._loaded(task.source)
+            if task.adapter and not self._has_arrived(task.adapter):
+                return {"id": row["id"], "error": NOT_TRAINED_YET}
+            task.run(model)
         except Exception as error:
             logging.getLogger(__name__).exception("A shard failed")
             return {"id": row["id"], "error": worker.describe(error)}
         return {"id": row["id"], "error": ""}
+
+    def _has_arrived(self, adapter: Location) -> bool:
+        """An actor waits only so long in all: it may hold a worker that the cell needs for a second attempt."""
+        while not training_record(adapter):
+            if self._waited >= _SECONDS_TO_WAIT:
+                return False
+            time.sleep(0.5)
+            self._waited += 0.5
+        return True
 
     def _loaded(self, source: Source) -> "LocalModel":
         from vsx_ray.models.local import LocalModel

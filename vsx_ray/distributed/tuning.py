@@ -17,7 +17,9 @@ _ATTEMPTS = 4
 class _Trial(tune.Trainable):
     """Tune reuses this actor for later cells, and with it the crew."""
 
-    def setup(self, config: dict[str, Any], setting: Setting, jobs: dict[str, tuple[TrainingJob, Demand]]) -> None:  # type: ignore[override]
+    def setup(
+        self, config: dict[str, Any], setting: Setting, jobs: dict[str, tuple[TrainingJob, Demand]]
+    ) -> None:  # type: ignore[override]
         self._setting, self._jobs = setting, jobs
         self._crew: Crew | None = None
 
@@ -51,8 +53,12 @@ class _Trial(tune.Trainable):
 def train_all(setting: Setting, jobs: list[tuple[TrainingJob, Demand]], at_once: int) -> None:
     """Sends each job's steps, and then None or its failure, to the mailbox."""
     # One model's cells together, so that crews keep their base; the longest first, so that none ends alone.
-    jobs = sorted(jobs, key=lambda pair: (pair[0].source.name, -pair[0].steps * (1 + (pair[0].recipe.train.k or 0))))
-    trainable = tune.with_parameters(_Trial, setting=setting, jobs={job.id: (job, demand) for job, demand in jobs})
+    jobs = sorted(
+        jobs, key=lambda pair: (pair[0].source.name, -pair[0].steps * (1 + (pair[0].recipe.train.k or 0)))
+    )
+    trainable = tune.with_parameters(
+        _Trial, setting=setting, jobs={job.id: (job, demand) for job, demand in jobs}
+    )
     results = tune.Tuner(
         tune.with_resources(trainable, tune.PlacementGroupFactory([beside_the_driver()])),
         param_space={"cell": tune.grid_search([job.id for job, _ in jobs])},

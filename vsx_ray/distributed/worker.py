@@ -21,7 +21,9 @@ def start(demand: Demand) -> "torch.device":
     if demand.gpu and torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     if demand.gpu and not os.environ.get("RAY_FAKE_CLUSTER"):
-        raise VsxError("Ray gave this worker a GPU, but torch cannot use CUDA there. Check the node's driver.")
+        raise VsxError(
+            "Ray gave this worker a GPU, but torch cannot use CUDA there. Check the node's driver."
+        )
     os.environ["DS_ACCELERATOR"] = "cpu"
     return torch.device("cpu")
 

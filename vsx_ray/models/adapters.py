@@ -26,7 +26,11 @@ def target_layers(family: Family, targets: Sequence[LoraTarget]) -> list[str]:
     if set(targets) != {"language"}:
         tower = set(family.vision_tower())
         for name, module in model.named_modules():
-            rest = isinstance(module, nn.Linear) and name not in language and module is not model.get_output_embeddings()
+            rest = (
+                isinstance(module, nn.Linear)
+                and name not in language
+                and module is not model.get_output_embeddings()
+            )
             if rest and ("vision" if module in tower else "projector") in targets:
                 names.append(name)
     if not names:
@@ -37,7 +41,9 @@ def target_layers(family: Family, targets: Sequence[LoraTarget]) -> list[str]:
 def new_adapter(family: Family, train: TrainSettings) -> Any:
     torch.manual_seed(train.seed)
     layers = target_layers(family, train.lora_targets)
-    config = LoraConfig(r=train.lora_rank, lora_alpha=train.lora_alpha or train.lora_rank, target_modules=layers)
+    config = LoraConfig(
+        r=train.lora_rank, lora_alpha=train.lora_alpha or train.lora_rank, target_modules=layers
+    )
     return get_peft_model(family.model, config)
 
 

@@ -11,10 +11,12 @@ from PIL import Image
 
 from vsx_ray.data.images import render
 from vsx_ray.data.record import Picture
+from vsx_ray.data.staging import staged_if_present
 from vsx_ray.errors import VsxError
 from vsx_ray.models.families.base import Family
 from vsx_ray.models.interface import Continuations, Prompt
 from vsx_ray.models.trie import Ints, common_prefix
+from vsx_ray.storage import Location
 
 # Private-use characters, to find where the template puts an answer.
 _ANSWER = "\ue000answer\ue001"
@@ -36,11 +38,13 @@ Exchange = list[Conversation]
 
 
 class Chat:
-    def __init__(self, family: Family, options: dict[str, Any]) -> None:
-        self._family, self._options = family, options
+    def __init__(self, family: Family, options: dict[str, Any], cache: Location | None) -> None:
+        self._family, self._options, self._cache = family, options, cache
         self._tokenizer = tokenizer = family.processor.tokenizer
         stops = family.model.generation_config.eos_token_id
-        self.stop_tokens: list[int] = np.atleast_1d(tokenizer.eos_token_id if stops is None else stops).tolist()
+        self.stop_tokens: list[int] = np.atleast_1d(
+            tokenizer.eos_token_id if stops is None else stops
+        ).tolist()
         reserved = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
         reserved.add(str(getattr(family.processor, "image_token", "")))
         self._reserved = re.compile("|".join(map(re.escape, sorted(reserved - {""} | {_ANSWER}))))
@@ -70,7 +74,7 @@ class Chat:
     def inputs(self, conversations: Sequence[Conversation], padding_side: str = "right") -> dict[str, Any]:
         """The processor's batch for whole conversations."""
         pictures = {picture for one in conversations for picture in one.prompt.pictures}
-        pixels = {picture: render(picture) for picture in pictures}
+        pixels = {picture: self._pixels(picture) for picture in pictures}
         texts = [one.text for one in conversations]
         images = [[pixels[picture] for picture in one.prompt.pictures] for one in conversations]
         options = {"padding": True, "padding_side": padding_side}
@@ -78,11 +82,14 @@ class Chat:
 
     def picture_inputs(self, picture: Picture) -> dict[str, Any]:
         """The processor's batch for a picture with no text around it."""
-        return self._process([self._family.placeholder], [[render(picture)]], add_special_tokens=False)
+        return self._process([self._family.placeholder], [[self._pixels(picture)]], add_special_tokens=False)
 
     def decode(self, reply: Sequence[int]) -> str:
         end = next((index for index, token in enumerate(reply) if token in self.stop_tokens), len(reply))
         return self._tokenizer.decode(reply[:end], skip_special_tokens=True)
+
+    def _pixels(self, picture: Picture) -> Image.Image:
+        return render(staged_if_present(picture, self._cache) if self._cache else picture)
 
     def _process(self, texts: list[str], images: list[list[Image.Image]], **options: Any) -> dict[str, Any]:
         arranged = self._family.arrange(images) if any(images) else None
@@ -104,4 +111,6 @@ class Chat:
     def _refuse_control_tokens(self, prompt: Prompt, answers: Sequence[str]) -> None:
         for text in (*prompt.parts, *answers):
             if isinstance(text, str) and (found := self._reserved.search(text)):
-                raise VsxError(f"{prompt.id}: {found[0]} is one of this model's control tokens. Reword the row.")
+                raise VsxError(
+                    f"{prompt.id}: {found[0]} is one of this model's control tokens. Reword the row."
+                )

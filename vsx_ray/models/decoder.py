@@ -28,7 +28,9 @@ class Decoder:
     def logits(self, hidden: Tensor) -> Tensor:
         return self._model.get_output_embeddings()(hidden).float()
 
-    def read_trie(self, embeddings: Tensor, positions: Ints, trie: Trie, cache: Cache | None = None) -> Tensor:
+    def read_trie(
+        self, embeddings: Tensor, positions: Ints, trie: Trie, cache: Cache | None = None
+    ) -> Tensor:
         """Hidden states, with each node attending to its ancestors."""
         nodes = torch.arange(len(trie), device=self._device)
         visible = (nodes <= nodes[:, None]) & (nodes[:, None] < self.tensor(trie.ends))

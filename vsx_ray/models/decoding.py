@@ -43,14 +43,18 @@ class Prefilled:
     tokens: list[Ints]
 
 
-def prefill(decoder: Decoder, embeddings: Tensor, positions: Ints, trie: Trie, tokens: list[Ints]) -> Prefilled:
+def prefill(
+    decoder: Decoder, embeddings: Tensor, positions: Ints, trie: Trie, tokens: list[Ints]
+) -> Prefilled:
     cache = DynamicCache()
     hidden = decoder.read_trie(embeddings, positions, trie, cache)
     visible = np.zeros((len(tokens), len(trie)), dtype=bool)
     for row, path in zip(visible, trie.paths, strict=True):
         row[path] = True
     last = np.array([path[-1] for path in trie.paths])
-    return Prefilled(cache, decoder.tensor(visible), hidden[decoder.tensor(last)], positions[..., last], tokens)
+    return Prefilled(
+        cache, decoder.tensor(visible), hidden[decoder.tensor(last)], positions[..., last], tokens
+    )
 
 
 def decode(

@@ -51,7 +51,9 @@ class FastPath(Path):
 
     def cost(self, exchanges: Sequence[Exchange]) -> int:
         pictures = {picture for exchange in exchanges for picture in exchange[0].prompt.pictures}
-        return sum(len(self.features.layout(picture).tokens) for picture in pictures) + sum(map(_text, exchanges))
+        return sum(len(self.features.layout(picture).tokens) for picture in pictures) + sum(
+            map(_text, exchanges)
+        )
 
     def passes(self, exchanges: Sequence[Exchange], budget: int) -> list[slice]:
         # Each piece is a stretch of exchanges that read their pictures once.
@@ -64,7 +66,9 @@ class FastPath(Path):
             for run in runs(texts, max(budget - pictures, pictures)):
                 pieces.append((run.stop - run.start, pictures + sum(texts[run])))
         bounds = [0, *itertools.accumulate(count for count, _ in pieces)]
-        return [slice(bounds[run.start], bounds[run.stop]) for run in runs([cost for _, cost in pieces], budget)]
+        return [
+            slice(bounds[run.start], bounds[run.stop]) for run in runs([cost for _, cost in pieces], budget)
+        ]
 
     def pack(self, conversations: Sequence[Conversation]) -> Packed:
         image_token = self.model.config.image_token_id
@@ -114,9 +118,15 @@ class FastPath(Path):
         pieces, order = [], []
         for start in range(0, len(nodes), size):
             inside = np.flatnonzero((rows >= start) & (rows < start + size))
-            arguments = hidden[tensor(nodes[start : start + size])], tensor(rows[inside] - start), tensor(targets[inside])
+            arguments = (
+                hidden[tensor(nodes[start : start + size])],
+                tensor(rows[inside] - start),
+                tensor(targets[inside]),
+            )
             recompute = len(nodes) > size and hidden.requires_grad
-            pieces.append(checkpoint(project, *arguments, use_reentrant=False) if recompute else project(*arguments))
+            pieces.append(
+                checkpoint(project, *arguments, use_reentrant=False) if recompute else project(*arguments)
+            )
             order.append(inside)
         return torch.cat(pieces)[tensor(np.argsort(np.concatenate(order)))]
 
@@ -125,7 +135,9 @@ class FastPath(Path):
         passes = self.passes([[opening] for opening in openings], budget)
         replies = []
         for start in range(0, len(passes), _PASSES_DECODED_TOGETHER):
-            prompts = [self._prefill(openings[run]) for run in passes[start : start + _PASSES_DECODED_TOGETHER]]
+            prompts = [
+                self._prefill(openings[run]) for run in passes[start : start + _PASSES_DECODED_TOGETHER]
+            ]
             replies += decode(self.decoder, prompts, max_new_tokens, self.chat.stop_tokens)
         return replies
 

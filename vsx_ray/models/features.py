@@ -1,6 +1,8 @@
 """Image features, encoded once and kept under a hash of the model, the preprocessing and the pixels."""
 
+import random
 import tempfile
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -39,10 +41,23 @@ class Features:
         self._layouts: dict[str, Layout] = {}
         self._stored = lru_cache(_PICTURES_IN_MEMORY)(self._read_or_encode)
 
+    def encode_missing(
+        self, pictures: Iterable[Picture], on_encoded: Callable[[], None] = lambda: None
+    ) -> None:
+        """Workers that need the same pictures share this work: each goes in its own order, and looks first."""
+        unseen = [picture for picture in set(pictures) if picture.key not in self._layouts]
+        random.SystemRandom().shuffle(unseen)
+        for picture in unseen if self._folders and not self.live else []:
+            if not feature_file(self._folders[-1], picture).exists():
+                self.layout(picture)
+                on_encoded()
+
     def layout(self, picture: Picture) -> Layout:
         if picture.key not in self._layouts:
             entry = self._describe(self._chat.picture_inputs(picture)) if self.live else self._stored(picture)
-            self._layouts[picture.key] = Layout(entry["tokens"].numpy().astype(np.int64), entry["grid"].tolist())
+            self._layouts[picture.key] = Layout(
+                entry["tokens"].numpy().astype(np.int64), entry["grid"].tolist()
+            )
         return self._layouts[picture.key]
 
     def embeddings(self, picture: Picture) -> Tensor:
@@ -67,7 +82,9 @@ class Features:
             inputs = self._chat.picture_inputs(picture)
             # Without autocast, so that the features do not depend on who asked for them first.
             with torch.no_grad(), torch.autocast(self._family.model.device.type, enabled=False):
-                entry = self._describe(inputs) | {"embeddings": self._family.encode(inputs).cpu().contiguous()}
+                entry = self._describe(inputs) | {
+                    "embeddings": self._family.encode(inputs).cpu().contiguous()
+                }
             content = safetensors.torch.save(entry, {"format_version": str(FORMAT_VERSION)})
         for folder in lacking:
             feature_file(folder, picture).write(content)

@@ -5,6 +5,8 @@ from typing import Any
 from vsx_ray.config.schema import TrainSettings
 from vsx_ray.models.source import Source
 
+# Dense attention grows with the square of a pass, and a CPU gains nothing from a long one.
+PASS_TOKENS = {"cpu": 512, "cuda": 4096}
 _LIBRARIES = 1.5e9
 
 
@@ -27,5 +29,7 @@ def worker_bytes(source: Source, train: TrainSettings | None = None, tokens: int
         return _LIBRARIES + size * (language + rest)
     base = language * (0.52 if source.settings.quantization == "nf4" else size) + size * rest
     lora = layers * train.lora_rank * (11 * width + 3 * inner)
-    activations = tokens * size * (layers * width + 20 * width + 8 * inner) + 512 * 12 * text.get("vocab_size", 32000)
+    activations = tokens * size * (layers * width + 20 * width + 8 * inner) + 512 * 12 * text.get(
+        "vocab_size", 32000
+    )
     return _LIBRARIES + base + 20 * lora + activations

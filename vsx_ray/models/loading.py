@@ -1,6 +1,8 @@
 """Loading a model and its processor, with the language part in NF4 if asked."""
 
+import logging
 import sys
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -8,6 +10,7 @@ from torch import nn
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, BitsAndBytesConfig
 
 from vsx_ray.errors import VsxError, nearest
+from vsx_ray.models.attention import speed_up_on_cpu
 from vsx_ray.models.source import Source
 
 # Shipped sweeps set these for one family, and have to run with a model of another.
@@ -38,6 +41,8 @@ def load_weights(source: Source, device: torch.device, shardable: bool = False) 
     """The frozen model, without dropout. `shardable` stores 4-bit weights in a type that ZeRO-3 can split."""
     _import_bitsandbytes()
     settings = source.settings
+    if source.is_folder and not Path(source.name).is_dir():
+        raise VsxError(f"The folder {source.name} is not on every node. Mount it on all, or use a hub name.")
     if "auto_map" in source.config and not settings.trust_remote_code and not _is_native(source):
         raise VsxError(
             f"{source.name} needs to run code from its repository. If you trust it, set "
@@ -61,6 +66,7 @@ def load_weights(source: Source, device: torch.device, shardable: bool = False) 
         **source.pretrained, dtype=dtype, device_map={"": device}, **options
     )
     _keep_nf4_trainable(model)
+    speed_up_on_cpu(model)
     return model.eval().requires_grad_(False)
 
 
@@ -79,6 +85,18 @@ def dequantise(model: nn.Module) -> None:
     model.is_loaded_in_4bit = False  # type: ignore[assignment]
 
 
+@torch.no_grad()
+def round_to_nf4(model: nn.Module) -> None:
+    """Gives an unquantised model the values that it has when it is loaded in NF4."""
+    from bitsandbytes.functional import dequantize_4bit, quantize_4bit
+
+    layer: Any
+    for layer in language_layers(model).values():
+        layer.weight.copy_(
+            dequantize_4bit(*quantize_4bit(layer.weight, compress_statistics=True, quant_type="nf4"))
+        )
+
+
 def _is_native(source: Source) -> bool:
     from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
@@ -89,13 +107,21 @@ def _outside_the_decoder(config: Any, trust_remote_code: bool) -> list[str]:
     with torch.device("meta"):
         skeleton = AutoModelForImageTextToText.from_config(config, trust_remote_code=trust_remote_code)
     inside = set(language_layers(skeleton).values())
-    return [name for name, module in skeleton.named_modules() if isinstance(module, nn.Linear) and module not in inside]
+    return [
+        name
+        for name, module in skeleton.named_modules()
+        if isinstance(module, nn.Linear) and module not in inside
+    ]
 
 
 def language_layers(model: Any) -> dict[str, nn.Module]:
     """The linear layers of the language model, without its vocabulary projection."""
     inside = set(model.get_decoder().modules()) - {model.get_output_embeddings()}
-    return {name: module for name, module in model.named_modules() if isinstance(module, nn.Linear) and module in inside}
+    return {
+        name: module
+        for name, module in model.named_modules()
+        if isinstance(module, nn.Linear) and module in inside
+    }
 
 
 def _keep_nf4_trainable(model: nn.Module) -> None:
@@ -111,9 +137,12 @@ def _import_bitsandbytes() -> None:
         return
     kernels = sys.modules.get("kernels")
     sys.modules["kernels"] = None  # type: ignore[assignment]
+    log = logging.getLogger("bitsandbytes.backends.cpu.ops")  # which would advise installing `kernels`
+    log.disabled = True
     try:
         import bitsandbytes  # noqa: F401
     finally:
+        log.disabled = False
         del sys.modules["kernels"]
         if kernels:
             sys.modules["kernels"] = kernels

@@ -1,7 +1,7 @@
 """A model loaded in this process, on the fast path where the probe allows."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -9,12 +9,14 @@ import torch
 from peft.tuners.lora import LoraLayer
 
 from vsx_ray.config.schema import ModelSettings
+from vsx_ray.data.record import Picture
 from vsx_ray.models import decoding
 from vsx_ray.models.adapters import read_adapter
 from vsx_ray.models.chat import Chat
 from vsx_ray.models.families import family_of
 from vsx_ray.models.fast import FastPath
 from vsx_ray.models.features import Features
+from vsx_ray.models.footprint import PASS_TOKENS
 from vsx_ray.models.interface import Continuations, Likelihood, Prompt
 from vsx_ray.models.loading import dequantise, load_processor, load_weights
 from vsx_ray.models.path import Path
@@ -23,9 +25,6 @@ from vsx_ray.models.probe import objection
 from vsx_ray.models.source import Source, probe_file, resolve
 from vsx_ray.storage import Location
 
-# Dense attention grows with the square of a pass, and a CPU gains nothing from a long one.
-PASS_TOKENS = {"cpu": 512, "cuda": 4096}
-
 
 class LocalModel:
     def __init__(
@@ -33,14 +32,18 @@ class LocalModel:
     ) -> None:
         self.model, self.source = model, source
         self.family = family_of(model.config.model_type)(model, processor)
-        self.chat = Chat(self.family, options)
+        self.chat = Chat(self.family, options, cache)
         folder = source.features(cache) if cache else None
         self.features = Features(self.family, self.chat, folder)
         self.plain = PlainPath(self.family, self.chat)
-        self.plain_reason = self._objection(folder) if source.settings.fast_path else "model.fast_path is false"
+        self.plain_reason = (
+            self._objection(folder) if source.settings.fast_path else "model.fast_path is false"
+        )
         self.path: Path = self.plain if self.plain_reason else FastPath(self.family, self.chat, self.features)
-        if self.plain_reason:
-            logging.getLogger(__name__).warning("%s takes the plain path: %s.", source.name, self.plain_reason)
+        if self.plain_reason and source.settings.fast_path:
+            logging.getLogger(__name__).warning(
+                "%s takes the plain path: %s.", source.name, self.plain_reason
+            )
         self.pass_tokens = self.default_pass_tokens = PASS_TOKENS[model.device.type]
         self.adapter: Any = None
         self._adapter_folder: Location | None = None
@@ -89,6 +92,10 @@ class LocalModel:
             self.attach(read_adapter(self.model, folder))
             self._adapter_folder = folder
 
+    def prepare(self, pictures: Iterable[Picture], on_encoded: Callable[[], None] = lambda: None) -> None:
+        if not self.plain_reason:
+            self.features.encode_missing(pictures, on_encoded)
+
     def autocast(self) -> AbstractContextManager[Any]:
         narrow = self.source.settings.dtype == "bfloat16"
         return torch.autocast(self.model.device.type, torch.bfloat16, enabled=narrow)
@@ -109,9 +116,13 @@ class LocalModel:
     def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[str]:
         openings = [self.chat.opening(prompt) for prompt in prompts]
         path = self.path if decoding.reproduces(self.model.generation_config) else self.plain
-        path.refuse_overlong([[opening] for opening in openings], self.source.settings.max_tokens, max_new_tokens)
+        path.refuse_overlong(
+            [[opening] for opening in openings], self.source.settings.max_tokens, max_new_tokens
+        )
         with self.autocast():
-            return [self.chat.decode(reply) for reply in path.generate(openings, max_new_tokens, self.pass_tokens)]
+            return [
+                self.chat.decode(reply) for reply in path.generate(openings, max_new_tokens, self.pass_tokens)
+            ]
 
 
 def _has_room_in_full_width(model: Any) -> bool:
@@ -122,7 +133,11 @@ def _has_room_in_full_width(model: Any) -> bool:
 
 
 def best_device() -> torch.device:
-    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+    return (
+        torch.device("cuda", torch.cuda.current_device())
+        if torch.cuda.is_available()
+        else torch.device("cpu")
+    )
 
 
 def load_model(settings: ModelSettings, cache: Location | None = None) -> LocalModel:

@@ -39,7 +39,9 @@ class Path(ABC):
         context = getattr(self.model.config.get_text_config(), "max_position_embeddings", max_tokens)
         limit = min(max_tokens, context)
         lengths = [(exchange[0].prompt.id, max(map(self.length, exchange))) for exchange in exchanges]
-        if overlong := [f"{name} ({size + reply_tokens})" for name, size in lengths if size + reply_tokens > limit]:
+        if overlong := [
+            f"{name} ({size + reply_tokens})" for name, size in lengths if size + reply_tokens > limit
+        ]:
             cause = "the model's context" if limit == context else "model.max_tokens"
             raise VsxError(
                 f"These rows need more than {limit} tokens, which is {cause}: {some(overlong)}. Nothing is "

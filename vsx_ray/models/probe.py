@@ -22,7 +22,7 @@ from vsx_ray.models.interface import Continuations, Prompt
 from vsx_ray.models.plain import PlainPath
 from vsx_ray.storage import Location
 
-# On a summed log-prob in fp32, where rounding gives about a tenth of this.
+# On a summed log-prob in fp32, where rounding gives about a twentieth of this.
 TOLERANCE = 2e-4
 
 
@@ -59,7 +59,11 @@ def _compare(family: Family, chat: Chat, picture: Picture) -> str | None:
     fast = FastPath(family, chat, Features(family, chat, None))
     if fast.tokens(conversations[0]).tolist() != chat.inputs(conversations[:1])["input_ids"][0].tolist():
         return "its processor lays out image tokens in another way"
-    gap = float((fast.logprobs(conversations) - PlainPath(family, chat).logprobs(conversations)).abs().max())
+    # The trie's last branch is the one that another branch could leak into or displace.
+    conversations.sort(key=lambda conversation: conversation.tokens.tolist())
+    gap = abs(
+        float(fast.logprobs(conversations)[-1] - PlainPath(family, chat).logprobs(conversations[-1:])[0])
+    )
     logging.getLogger(__name__).info("The two paths differ by %.1e on the probe.", gap)
     return None if gap <= TOLERANCE else f"the two paths' log-probs differ by {gap:.1e} on the probe"
 
@@ -87,7 +91,9 @@ def _in_float32(model: nn.Module) -> Iterator[None]:
 
     def before(module: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         widen(weights(module))
-        return tuple(one.float() if torch.is_tensor(one) and one.is_floating_point() else one for one in arguments)
+        return tuple(
+            one.float() if torch.is_tensor(one) and one.is_floating_point() else one for one in arguments
+        )
 
     def restore(parameters: list[nn.Parameter]) -> None:
         for weight in parameters:

@@ -40,6 +40,11 @@ class Source:
             "trust_remote_code": self.settings.trust_remote_code,
         }
 
+    @property
+    def pinned(self) -> ModelSettings:
+        """Settings that resolve to these very weights."""
+        return self.settings.model_copy(update={"name": self.name, "revision": self.revision})
+
     def content(self) -> dict[str, Any]:
         """What of the model determines its outputs."""
         if endpoint := self.settings.endpoint:
@@ -72,7 +77,12 @@ def resolve(settings: ModelSettings, cache: Location | None = None) -> Source:
         if not config.is_file():
             raise VsxError(f"model.name: the folder {folder} has no config.json.")
         folder = folder.resolve()
-        return Source(settings, str(folder), _folder_hash(folder, cache), json.loads(config.read_bytes()))
+        revision = _folder_hash(folder, cache)
+        if settings.revision not in (None, revision):
+            raise VsxError(
+                f"The files in {folder} have the hash {revision}, not the revision {settings.revision}."
+            )
+        return Source(settings, str(folder), revision, json.loads(config.read_bytes()))
 
     from huggingface_hub import hf_hub_download
 

@@ -8,17 +8,16 @@ from rich.table import Table
 from vsx_ray.config.cells import Cell
 from vsx_ray.config.load import Sweep
 from vsx_ray.errors import VsxError
-from vsx_ray.models.footprint import worker_bytes
+from vsx_ray.models.footprint import PASS_TOKENS, worker_bytes
+from vsx_ray.models.source import Source
 from vsx_ray.running.terminal import plain_console
 from vsx_ray.storage import Location
 from vsx_ray.study.inputs import Inputs
 from vsx_ray.study.plan import work_for
 
-_GPU_PASS_TOKENS = 4096
-
 
 def preview(sweep: Sweep) -> None:
-    table = Table("cell", "status", "workers", "memory each (estimate)", box=None, pad_edge=False)
+    table = Table("cell", "status", "workers", "GPU memory each, estimated", box=None, pad_edge=False)
     problems: dict[str, None] = {}
     # Nothing is downloaded: a finished cell's model and data are in the hub's cache already.
     with patch.dict(os.environ, HF_HUB_OFFLINE="1"):
@@ -59,8 +58,8 @@ def _memory(cell: Cell, inputs: Inputs) -> str:
     if cell.model.endpoint:
         return ""
     try:
-        source = inputs.model(cell.model)
+        source, caveat = inputs.model(cell.model), ""
     except VsxError:
-        return "needs the model's config"
+        source, caveat = Source(cell.model, cell.model.name, "", {}), " if 7B (not downloaded)"
     train = cell.recipe.train if cell.recipe else None
-    return f"{worker_bytes(source, train, cell.resources.pass_tokens or _GPU_PASS_TOKENS) / 1e9:.0f} GB"
+    return f"{worker_bytes(source, train, cell.resources.pass_tokens or PASS_TOKENS['cuda']) / 1e9:.0f} GB{caveat}"

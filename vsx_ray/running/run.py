@@ -11,6 +11,7 @@ from rich.console import Console
 
 from vsx_ray.config.load import Sweep
 from vsx_ray.errors import VsxError
+from vsx_ray.models.interface import Model
 from vsx_ray.report.build import build_report
 from vsx_ray.report.manifest import Manifest
 from vsx_ray.report.terminal import show
@@ -52,16 +53,13 @@ def run(sweep: Sweep, command: str = "") -> Manifest:
         # Written first too, so that the files never describe an earlier run, and `vsx report` works meanwhile.
         if backlog.trainings or backlog.shards:
             gather(plan, manifest, {})
-        interruption = None
         try:
             with _Watcher(console, plan, manifest, tracker) as watcher:
                 _work_off(backlog, watcher)
-        except KeyboardInterrupt as stop:
-            interruption = stop
-        if interruption:
+        except KeyboardInterrupt:
             gather(plan, manifest, backlog.errors)
             console.print("Stopped. Run the same command to continue from here.")
-            raise interruption
+            raise
 
         for info in manifest.cells:
             info.mlflow_run_id = tracker.run_id(info)
@@ -78,6 +76,7 @@ def run(sweep: Sweep, command: str = "") -> Manifest:
 
 def _work_off(backlog: Backlog, watcher: _Watcher) -> None:
     watcher.expect("Evaluating", sum(len(shard.requests) for _, shard in backlog.shards))
+    _ask_served_models(backlog, watcher)  # first, so that a missing key shows at once
     if backlog.trainings or any(work.source.is_local for work, _ in backlog.shards):
         from vsx_ray.distributed.cluster import connected
 
@@ -85,18 +84,20 @@ def _work_off(backlog: Backlog, watcher: _Watcher) -> None:
             from vsx_ray.distributed.execution import execute
 
             execute(backlog, watcher)
-    _ask_served_models(backlog, watcher)
 
 
 def _ask_served_models(backlog: Backlog, watcher: _Watcher) -> None:
     """From the driver, so that API keys never enter Ray."""
+    models: dict[Location, Model] = {}
     for work, shard in backlog.shards:
         if endpoint := work.cell.model.endpoint:
             from vsx_ray.models.served import ServedModel
 
             try:
+                if work.replies not in models and work.cell.name not in backlog.errors:
+                    models[work.replies] = ServedModel(work.source.name, endpoint, backlog.plan.inputs.cache)
                 if work.cell.name not in backlog.errors:
-                    shard.run(ServedModel(work.source.name, endpoint, backlog.plan.inputs.cache), work.replies)
+                    shard.run(models[work.replies], work.replies)
             except VsxError as error:
                 logging.getLogger(__name__).error("%s: %s", work.cell.name, error)
                 backlog.fail(work.replies.name, str(error), shard)

@@ -81,13 +81,15 @@ class Bars:
             self._tasks[stage] = self._progress.add_task(stage, total=total, start=False, unit=_UNITS[stage])
 
     def advance(self, stage: Stage, amount: int) -> None:
-        if not amount:
+        task = next((task for task in self._progress.tasks if task.id == self._tasks.get(stage)), None)
+        if task is None or task.finished or not amount:
             return
-        self._progress.start_task(self._tasks[stage])
-        self._progress.advance(self._tasks[stage], amount)
-        task = next(task for task in self._progress.tasks if task.id == self._tasks[stage])
+        self._progress.start_task(task.id)
+        self._progress.advance(task.id, min(amount, int(task.remaining or 0)))
         done = task.completed == task.total
-        if not self._console.is_terminal and (done or time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES):
+        if not self._console.is_terminal and (
+            done or time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
+        ):
             left = f", {timedelta(seconds=task.time_remaining)} left" if task.time_remaining else ""
             self.say(f"{stage}: {task.completed}/{task.total} {_UNITS[stage]}{left}")
             self._last_line = time.monotonic()

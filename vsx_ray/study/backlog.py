@@ -1,10 +1,10 @@
 """What is left of a plan. Cells that share a training or a shard share its entry here."""
 
-from collections.abc import Iterator
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from vsx_ray.data.record import Picture
-from vsx_ray.models.source import feature_file, probe_file
+from vsx_ray.models.source import feature_file
 from vsx_ray.storage import Location
 from vsx_ray.study.plan import Plan, Work
 from vsx_ray.study.shards import Shard
@@ -22,7 +22,9 @@ class Backlog:
 
     @classmethod
     def of(cls, plan: Plan) -> "Backlog":
-        trainings = {work.training.id: work.training for work in plan.work if work.training and not work.is_trained()}
+        trainings = {
+            work.training.id: work.training for work in plan.work if work.training and not work.is_trained()
+        }
         shards: dict[Location, tuple[Work, Shard]] = {}
         for work in plan.work:
             for shard in work.missing_shards():
@@ -32,31 +34,21 @@ class Backlog:
     def fail(self, replies: str, message: str, shard: Shard | None = None) -> None:
         """Fails the cells whose replies go in the folder of this name, or those of them that need `shard`."""
         for work in self.plan.work:
-            if work.replies.name == replies and (shard is None or shard.key in {own.key for own in work.shards}):
+            if work.replies.name == replies and (
+                shard is None or shard.key in {own.key for own in work.shards}
+            ):
                 self.errors.setdefault(work.cell.name, message)
 
-    def pictures_to_encode(self) -> Iterator[tuple[Work, list[Picture]]]:
-        """For each set of features, a cell that uses it and the pictures that it lacks."""
-        wanted: dict[Location, tuple[Work, dict[Picture, None]]] = {}
-        cache = self.plan.inputs.cache
+    def pictures(self) -> set[Picture]:
+        """All that workers may need to read."""
+        trained_on = {example[0].picture for job in self.trainings.values() for example in job.examples}
+        shards = {shard.key: shard for work, shard in self.shards if work.source.is_local}.values()
+        return trained_on.union(*(request.prompt.pictures for shard in shards for request in shard.requests))
 
-        def pictures_of(work: Work) -> dict[Picture, None]:
-            if not _uses_features(work):
-                return {}
-            return wanted.setdefault(work.source.features(cache), (work, {}))[1]
-
-        for work in self.plan.work:
-            if work.training and work.training.id in self.trainings:
-                pictures_of(work).update((example[0].picture, None) for example in work.training.examples)
-        for work, shard in self.shards:
-            pictures_of(work).update((one, None) for request in shard.requests for one in request.prompt.pictures)
-        for folder, (work, pictures) in wanted.items():
-            verdict, present = probe_file(folder).read_cached_record(), set(folder.children())
-            missing = [picture for picture in pictures if feature_file(folder, picture) not in present]
-            if missing and not (verdict and verdict["objection"]):
-                yield work, missing
-
-
-def _uses_features(work: Work) -> bool:
-    frozen_vision = not work.training or work.training.recipe.train.lora_targets == ["language"]
-    return work.source.is_local and work.source.settings.fast_path and frozen_vision
+    def pictures_to_encode(self) -> int:
+        """How many of the training pictures have no features yet."""
+        wanted: dict[Location, set[Location]] = defaultdict(set)
+        for job in self.trainings.values():
+            folder = job.source.features(job.cache)
+            wanted[folder].update(feature_file(folder, picture) for picture in job.cached_pictures)
+        return sum(len(files.difference(folder.children())) for folder, files in wanted.items())

@@ -47,7 +47,9 @@ class Inputs:
 
     def benchmark(self, name: str, source: BenchmarkSource) -> Benchmark:
         def load() -> Benchmark:
-            benchmark = load_benchmark(name, source.model_copy(update={"data": self._file(source.data)}), self.library)
+            benchmark = load_benchmark(
+                name, source.model_copy(update={"data": self._file(source.data)}), self.library
+            )
             self.synthetic |= any(item.id.startswith("synthetic-") for item in benchmark.items)
             return benchmark
 

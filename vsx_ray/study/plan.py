@@ -71,10 +71,16 @@ class Plan:
 
 
 def work_for(cell: Cell, inputs: Inputs) -> Work:
-    evaluations = inputs.once(("evaluations", cell.eval.model_dump_json()), lambda: _evaluations(cell.eval, inputs))
+    evaluations = inputs.once(
+        ("evaluations", cell.eval.model_dump_json()), lambda: _evaluations(cell.eval, inputs)
+    )
     source = inputs.model(cell.model)
-    if cell.model.endpoint and any(shard.requests[0].candidates for one in evaluations for shard in one.shards):
-        raise VsxError(f"{source.name} is served at an endpoint, which gives no likelihoods. Use protocol: generate.")
+    if cell.model.endpoint and any(
+        shard.requests[0].candidates for one in evaluations for shard in one.shards
+    ):
+        raise VsxError(
+            f"{source.name} is served at an endpoint, which gives no likelihoods. Use protocol: generate."
+        )
     training = None
     if cell.recipe:
         examples, data_hash = inputs.examples(cell.recipe)
@@ -92,7 +98,9 @@ def _evaluations(settings: EvalSettings, inputs: Inputs) -> list[Evaluation]:
         evaluations.append(Evaluation(name, benchmark, False, shards_of(requests(benchmark, settings))))
         if settings.blind:
             if f"{name}-blind" in settings.benchmarks:
-                raise VsxError(f"The name {name}-blind is taken by {name}'s blind pass. Rename that benchmark.")
+                raise VsxError(
+                    f"The name {name}-blind is taken by {name}'s blind pass. Rename that benchmark."
+                )
             shards = shards_of(requests(benchmark, settings, inputs.library.blank()))
             evaluations.append(Evaluation(f"{name}-blind", benchmark, True, shards))
     return evaluations

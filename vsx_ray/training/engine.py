@@ -23,8 +23,12 @@ _LARGEST_BUCKET = 50_000_000
 class Engine:
     def __init__(self, loss: PassLoss, train: TrainSettings) -> None:
         self._stage = train.deepspeed.stage
-        self._weights = {name: weight for name, weight in loss.adapter.named_parameters() if weight.requires_grad}
-        self._adam = torch.optim.AdamW(self._weights.values(), train.lr, weight_decay=train.weight_decay, fused=True)
+        self._weights = {
+            name: weight for name, weight in loss.adapter.named_parameters() if weight.requires_grad
+        }
+        self._adam = torch.optim.AdamW(
+            self._weights.values(), train.lr, weight_decay=train.weight_decay, fused=True
+        )
         bucket = min(_LARGEST_BUCKET, 2 * sum(weight.numel() for weight in self._weights.values()))
         # DeepSpeed's bf16 mode is left off: it would hold the LoRA weights in bf16, not only compute in it.
         config = {

@@ -7,6 +7,7 @@ from typing import Any
 
 from vsx_ray.config.cells import Recipe
 from vsx_ray.config.schema import Resources
+from vsx_ray.data.record import Picture
 from vsx_ray.data.sampling import Example, content
 from vsx_ray.models.source import Source
 from vsx_ray.storage import Location, identity
@@ -15,6 +16,7 @@ from vsx_ray.storage import Location, identity
 METHOD_VERSION = 1
 # What these decide is already in the examples themselves, or does not change the result.
 _NOT_IN_IDENTITY = ("data", "n", "deepspeed")
+_RECORD = "training.json"
 
 
 @dataclass(frozen=True)
@@ -28,13 +30,21 @@ class TrainingJob:
 
     @cached_property
     def id(self) -> str:
-        settings = {key: value for key, value in self.recipe.settings().items() if key not in _NOT_IN_IDENTITY}
+        settings = {
+            key: value for key, value in self.recipe.settings().items() if key not in _NOT_IN_IDENTITY
+        }
         revision = self.recipe.objective.revision
         return identity([METHOD_VERSION, self.source.content(), settings, revision, self.data_hash])
 
     @property
     def steps(self) -> int:
         return self.recipe.train.epochs * ceil(len(self.examples) / self.recipe.train.batch_size)
+
+    @property
+    def cached_pictures(self) -> list[Picture]:
+        """The pictures whose features training takes from the cache, if the model has a fast path."""
+        frozen = self.recipe.train.lora_targets == ["language"]
+        return [example[0].picture for example in self.examples if frozen and self.source.settings.fast_path]
 
     @property
     def cache(self) -> Location:
@@ -49,17 +59,22 @@ class TrainingJob:
         return self.adapter.parent / "checkpoint.safetensors"
 
     def record(self) -> dict[str, Any] | None:
-        """What training noted when it finished, or None unless it did and the adapter is whole."""
-        record = (self.adapter.parent / "training.json").read_cached_record()
-        return record if record and self._adapter_sizes().items() >= record["files"].items() else None
+        return training_record(self.adapter)
 
     def finish(self, record: dict[str, Any]) -> None:
         """Marks the adapter complete; call it last."""
-        (self.adapter.parent / "training.json").write_record(record | {"files": self._adapter_sizes()})
+        (self.adapter.parent / _RECORD).write_record(record | {"files": _sizes(self.adapter)})
         self.checkpoint.delete()
 
-    def _adapter_sizes(self) -> dict[str, int]:
-        return {file.name: file.size() for file in self.adapter.children()}
+
+def training_record(adapter: Location) -> dict[str, Any] | None:
+    """What training noted when it finished, or None unless it did and the adapter is whole."""
+    record = (adapter.parent / _RECORD).read_cached_record()
+    return record if record and _sizes(adapter).items() >= record["files"].items() else None
+
+
+def _sizes(folder: Location) -> dict[str, int]:
+    return {file.name: file.size() for file in folder.children()}
 
 
 def data_hash(examples: list[Example]) -> str:

@@ -14,6 +14,7 @@ from vsx_ray.errors import VsxError
 from vsx_ray.models.adapters import new_adapter, write_adapter
 from vsx_ray.models.fast import FastPath
 from vsx_ray.models.local import LocalModel
+from vsx_ray.models.provenance import Provenance
 from vsx_ray.training.checkpoint import Checkpoint
 from vsx_ray.training.engine import Engine
 from vsx_ray.training.job import TrainingJob
@@ -41,7 +42,9 @@ def train(model: LocalModel, job: TrainingJob, on_step: OnStep = lambda step: No
         model.detach()
 
 
-def _optimise(model: LocalModel, job: TrainingJob, plan: list[list[Pass]], started: float, on_step: OnStep) -> None:
+def _optimise(
+    model: LocalModel, job: TrainingJob, plan: list[list[Pass]], started: float, on_step: OnStep
+) -> None:
     leads, device = dist.get_rank() == 0, model.model.device
     loss = PassLoss(model, job.recipe)
     with closing(Engine(loss, job.recipe.train)) as engine:
@@ -78,6 +81,8 @@ def _optimise(model: LocalModel, job: TrainingJob, plan: list[list[Pass]], start
     # Another sweep on the same output may have finished this cell meanwhile, and be evaluating it.
     if leads and not job.record():
         write_adapter(model.adapter, weights, model.source, job.adapter)
+        displays = {one.sensor: one.picture.display for example in job.examples for one in example}
+        Provenance(model=job.source.pinned, displays=displays).write(job.adapter)
         job.finish(
             {
                 "steps": progress.steps,
@@ -94,7 +99,10 @@ def learning_rate(train: TrainSettings, index: int, steps: int) -> float:
     if index < train.warmup_steps:
         return train.lr * (index + 1) / train.warmup_steps
     done = (index - train.warmup_steps) / (steps - train.warmup_steps)
-    return train.lr * {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[train.schedule]
+    return (
+        train.lr
+        * {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[train.schedule]
+    )
 
 
 def _step_record(step: int, means: list[float], grad_norm: float, lr: float) -> dict[str, float]:
@@ -114,14 +122,19 @@ def _plan(model: LocalModel, job: TrainingJob) -> list[list[Pass]]:
     """This worker's passes for each step. Every question of a step has the same weight, whoever holds it."""
     settings, rank, workers = job.recipe.train, dist.get_rank(), dist.get_world_size()
     by_example = [exchanges_of(model, [example]) for example in job.examples]
-    model.path.refuse_overlong([one for example in by_example for one in example], job.source.settings.max_tokens)
+    model.path.refuse_overlong(
+        [one for example in by_example for one in example], job.source.settings.max_tokens
+    )
     budget = job.resources.pass_tokens or model.pass_tokens
 
     plan = []
     for batch in batches(job.examples, settings.batch_size, settings.epochs, settings.seed):
         # DeepSpeed averages gradients over workers.
         weight = workers / sum(len(by_example[index]) for index in batch)
-        shares = [[one for index in batch[worker::workers] for one in by_example[index]] for worker in range(workers)]
+        shares = [
+            [one for index in batch[worker::workers] for one in by_example[index]]
+            for worker in range(workers)
+        ]
         runs = [model.path.passes(share, budget) for share in shares]
         passes = [Pass(shares[rank][run], weight) for run in runs[rank]]
         # ZeRO reduces gradients in every backward pass, so all workers must make the same number.

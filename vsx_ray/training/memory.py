@@ -27,7 +27,9 @@ def activations_fit(model: Any, tokens: int, trainable: int) -> bool:
 @contextmanager
 def recomputing(model: Any, enabled: bool) -> Iterator[None]:
     # transformers' own switch works only in training mode, which would turn dropout on.
-    layers = [module for module in model.modules() if enabled and isinstance(module, GradientCheckpointingLayer)]
+    layers = [
+        module for module in model.modules() if enabled and isinstance(module, GradientCheckpointingLayer)
+    ]
     for layer in layers:
         layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
     try:

@@ -30,4 +30,6 @@ def add_reference(model: LocalModel, job: TrainingJob, passes: Sequence[Pass]) -
 
 
 def _key(exchange: Exchange) -> str:
-    return identity([[picture.key for picture in exchange[0].prompt.pictures], [one.text for one in exchange]])
+    return identity(
+        [[picture.key for picture in exchange[0].prompt.pictures], [one.text for one in exchange]]
+    )

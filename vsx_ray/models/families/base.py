@@ -25,7 +25,9 @@ class Family:
         """The conversation as text. Without an answer, it ends where the reply would start."""
         if not self.processor.chat_template:
             raise VsxError(f"{self.model.name_or_path} has no chat template. Use an instruction-tuned model.")
-        content = [{"type": "text", "text": part} if isinstance(part, str) else {"type": "image"} for part in parts]
+        content = [
+            {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"} for part in parts
+        ]
         messages = [{"role": "user", "content": content}]
         if answer is not None:
             messages.append({"role": "assistant", "content": [{"type": "text", "text": answer}]})

@@ -19,7 +19,9 @@ class Qwen2VL(Family):
     def positions(self, tokens: Ints, grids: Sequence[list[int]]) -> Ints:
         ids = torch.from_numpy(tokens)[None]
         positions, _ = self.model.model.get_rope_index(
-            ids, mm_token_type_ids=(ids == self.model.config.image_token_id).int(), image_grid_thw=torch.tensor(grids)
+            ids,
+            mm_token_type_ids=(ids == self.model.config.image_token_id).int(),
+            image_grid_thw=torch.tensor(grids),
         )
         return positions[:, 0].numpy()
 

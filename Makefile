@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup quickstart test lint cluster speed pins
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml pins.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint pins.txt --editable '.[dev]'
+	touch $@
+
+quickstart: setup
+	$(BIN)/vsx sweep sweeps/quickstart.yaml
+
+test: setup
+	$(BIN)/pytest $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# A head on this machine that takes `ray job submit`. Ctrl-C stops it.
+cluster: setup
+	PATH="$(CURDIR)/$(BIN):$$PATH" python -m vsx_ray.distributed.head $(ARGS)
+
+speed: setup
+	$(BIN)/python -m tests.speed.compare $(ARGS)
+
+# Records the versions in .venv, after they have passed the tests.
+pins:
+	$(BIN)/pip list --format=freeze --exclude-editable --exclude pip --exclude setuptools > pins.txt

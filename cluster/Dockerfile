@@ -1,0 +1,8 @@
+# The image for cluster/rayjob.yaml. From the project folder: docker build -f cluster/Dockerfile .
+# torch's wheels bring CUDA with them. Triton needs the compiler, and KubeRay's probes need wget.
+FROM python:3.11-bookworm
+# Outside a checkout: a git URL of the project, or a wheel in this folder.
+ARG VSX_PACKAGE=.
+WORKDIR /vsx
+COPY . .
+RUN pip install --no-cache-dir --constraint pins.txt "$VSX_PACKAGE"

@@ -1,0 +1,150 @@
+import itertools
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from ruamel.yaml import YAML
+
+from vsx_ray.api import load_sweep
+from vsx_ray.errors import VsxError
+
+SWEEPS = Path(__file__).parents[2] / "sweeps"
+TABLE6 = SWEEPS / "table6.yaml"
+
+
+def names(*overrides, file=TABLE6):
+    return [cell.name for cell in load_sweep(file, overrides).cells]
+
+
+def written(tmp_path, text):
+    (tmp_path / "s.yaml").write_text("model: {name: m}\neval: {benchmarks: {b: b.jsonl}}\n" + text)
+    return tmp_path / "s.yaml"
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    {
+        "table1": 7,
+        "table2": 9,
+        "table3": 4,
+        "table4": 5,
+        "table5": 2,
+        "table6": 11,
+        "equal-k": 31,
+        "margin": 10,
+    }.items(),
+)
+def test_dry_run_needs_no_model_or_data_and_writes_nothing(name, cells, tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "vsx_ray.sweep",
+        SWEEPS / f"{name}.yaml",
+        "--dry-run",
+        f"output={tmp_path}/out",
+    ]
+    assert subprocess.check_output(command, text=True).splitlines()[-1] == f"{cells} cells"
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_wrong_key_is_refused_before_heavy_libraries_load():
+    script = (
+        "import sys\nfrom vsx_ray.cli import main\ntry: main(sys.argv[1:])\n"
+        "finally: print(sorted({'ray', 'torch', 'mlflow', 'pandas'} & set(sys.modules)))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, "sweep", TABLE6, "train.epoch=2"], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout.strip()) == (2, "[]")
+    assert "unknown key train.epoch. Did you mean train.epochs?" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("lr=1", "Did you mean train.lr?"),
+        ("train.dna.alfa=1", "Did you mean train.dna.alpha?"),
+        ("eval.benchmarks.vs-tdx.limt=5", "Did you mean eval.benchmarks.vs-tdx.limit?"),
+        ("train.objective=simp", "train.objective cannot be 'simp'. Did you mean simpo?"),
+        ("model.quantization=nf5", "Did you mean nf4?"),
+        ("grid.train.sed=[1,2]", "Did you mean train.seed?"),
+        ("grid.train.k=3", "needs a list of values"),
+        ("grid.output=[a,b]", "output cannot be swept"),
+        ("train.k=[1,2]", "list them under grid"),
+        ("train.k=true", "train.k cannot be True"),
+        ("train.k=0", "train.k cannot be 0"),
+        ("train.lr=.nan", "train.lr cannot be nan"),
+        ("train.epochs=1.5", "train.epochs cannot be 1.5"),
+        ("name=../up", "name cannot be '../up'"),
+        ("train.n", "is not an override"),
+        ("exclude=[{train.objective: sfft}]", "Did you mean sft?"),
+        ("exclude=[{train.seed: 0}]", "removes every cell"),
+        ("model.endpoint=openai", "cannot be trained"),
+        (f"grid.train.seed={list(range(501))}", "5,010 points; the limit is 5,000"),
+    ],
+)
+def test_errors_name_the_cause(override, message):
+    with pytest.raises(VsxError) as error:
+        names(override)
+    assert message in str(error.value)
+
+
+def test_a_key_given_twice_is_refused(tmp_path):
+    with pytest.raises(VsxError, match="duplicate key"):
+        names(file=written(tmp_path, "train: {data: d, k: 1, k: 2}"))
+
+
+def test_defaults_are_the_papers(tmp_path):
+    recipe = load_sweep(written(tmp_path, "train: {data: d}")).cells[1].recipe
+    assert (recipe.objective.name, recipe.train.k, recipe.loss.alpha, recipe.loss.beta) == ("dna", 3, 2, 0.2)
+    assert (recipe.train.lr, recipe.train.lora_rank, recipe.train.lora_alpha) == (2e-5, 64, 64)
+
+
+def test_an_override_outranks_the_grid_and_linked_rows():
+    assert names("train.n=7", "train.objective=dpo") == ["base", "dpo k=1 n=7 seed=0"]
+    cells = load_sweep(
+        SWEEPS / "table2.yaml", ["model.name=m", "train.lora_rank=4", "model.processor={}"]
+    ).cells
+    assert [cell.name for cell in cells] == ["base", "sft n=200 seed=0", "dna k=3 n=200 seed=0"]
+
+
+def test_linked_values_stay_together_and_each_model_has_its_base():
+    cells = load_sweep(SWEEPS / "table2.yaml").cells
+    ranks = {cell.model.name.split("/")[0]: cell.recipe.train.lora_alpha for cell in cells if cell.recipe}
+    assert ranks == {"llava-hf": 256, "Qwen": 64, "OpenGVLab": 64}
+    by_name = {cell.name: cell for cell in cells}
+    assert all(by_name[cell.base].model == cell.model and not by_name[cell.base].recipe for cell in cells)
+
+
+def test_exclude_drops_only_matching_points():
+    left = names("exclude=[{train.objective: [dpo, ipo, simpo]}, {train.objective: sft, train.n: 50}]")
+    assert left == ["base", "sft n=200 seed=0", "dna k=3 n=200 seed=0", "dna k=3 n=50 seed=0"]
+
+
+def test_recorded_settings_give_the_same_cells(tmp_path):
+    sweep = load_sweep(
+        SWEEPS / "table2.yaml", ["train.lora_rank=4", "grid.train.seed=[1,2]", "train.objective=ipo"]
+    )
+    YAML().dump(sweep.document, tmp_path / "again.yaml")
+    assert load_sweep(tmp_path / "again.yaml").cells == sweep.cells
+
+
+def subsets(*values):
+    return st.lists(st.sampled_from(values), min_size=1, max_size=3)
+
+
+@given(subsets("sft", "dpo", "dna", "base"), subsets(1, 3, None), subsets(1.0, 2), subsets(8, 16))
+def test_cells_are_exactly_the_distinct_experiments(objectives, ks, alphas, ranks):
+    axes = {"objective": objectives, "k": ks, "dna.alpha": alphas, "lora_rank": ranks}
+    found = names(
+        "train.n=5", *(f"grid.train.{key}={values}".replace("None", "null") for key, values in axes.items())
+    )
+    expected = {
+        (name, {"sft": None, "dpo": k or 1, "dna": k or 3}[name], alpha if name == "dna" else None, rank)
+        for name, k, alpha, rank in itertools.product(*axes.values())
+        if name != "base"
+    }
+    assert len(set(found)) == len(found) == len(expected) + 1

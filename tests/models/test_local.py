@@ -1,0 +1,165 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from tests.loaded import (
+    SMOLVLM,
+    attach_random_adapter,
+    load,
+    loss_and_gradient,
+    recipe,
+    relative_gap,
+    source,
+    whole_pass,
+)
+from vsx_ray.errors import VsxError
+from vsx_ray.models.attention import matmul_attention
+from vsx_ray.models.families.qwen2_vl import Qwen2VL
+from vsx_ray.models.interface import Continuations, Prompt
+from vsx_ray.models.local import LocalModel
+from vsx_ray.models.source import feature_file
+from vsx_ray.storage import Location
+
+
+def asked(questions):
+    return [
+        Continuations(Prompt(one.id, (one.picture, one.question)), (one.answer, *one.negatives))
+        for one in questions
+    ]
+
+
+def test_real_smolvlm_on_both_paths(questions):
+    model, plan = load(SMOLVLM, processor={"do_image_splitting": False}), recipe(k=1)
+    assert model.plain_reason is None
+    pair = [questions[0], questions[2]]  # two questions, on images of two sizes
+    batch = whole_pass(model, pair, k=1)
+    first = next(one for one in batch.conversations if one.prompt.id == pair[0].id)
+    scored = model.family.processor.decode(first.tokens[-first.scored :])
+    assert scored == f" {pair[0].answer}<end_of_utterance>"
+    prompt = Prompt("q", (pair[0].picture, "Which is warmer?\nA. ice\nB. fire\nAnswer with the letter."))
+    attach_random_adapter(model, plan, scale=0.01)
+
+    fast_loss, fast_gradient = loss_and_gradient(model, plan, batch)
+    swapped = whole_pass(
+        model, [replace(one, picture=other.picture) for one, other in (pair, pair[::-1])], k=1
+    )
+    assert relative_gap(loss_and_gradient(model, plan, swapped)[0], fast_loss) > 1e-3
+    fast_reply = model.generate([prompt], 6)
+    model.path = model.plain
+    plain_loss, plain_gradient = loss_and_gradient(model, plan, batch)
+
+    print(
+        f"loss {relative_gap(fast_loss, plain_loss):.1e}, gradient {relative_gap(fast_gradient, plain_gradient):.1e}"
+    )
+    assert relative_gap(fast_loss, plain_loss) < 1e-4
+    assert relative_gap(fast_gradient, plain_gradient) < 1e-4
+    assert fast_reply == model.generate([prompt], 6) != [""]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_probe_catches_flat_positions(tiny_model, monkeypatch, dtype):
+    monkeypatch.setattr(Qwen2VL, "positions", lambda self, tokens, grids: np.arange(len(tokens)))
+    assert "log-probs differ" in load(tiny_model("qwen2-vl"), dtype=dtype).plain_reason
+
+
+def test_nf4_gradients_survive_an_evaluation_pass(tiny_model, questions):
+    def gradient(evaluate_first):
+        model, plan = load(tiny_model("smolvlm"), quantization="nf4", dtype="bfloat16"), recipe()
+        if evaluate_first:
+            model.likelihoods(asked(questions))
+        attach_random_adapter(model, plan)
+        found = loss_and_gradient(model, plan, whole_pass(model, questions))[1]
+        assert all(weight.grad.any() for weight in model.adapter.parameters() if weight.requires_grad)
+        return found
+
+    assert torch.equal(gradient(True), gradient(False))
+
+
+def test_only_the_language_model_is_quantised_and_dequantising_changes_nothing(tiny_model, questions):
+    packed = load(tiny_model("llava"), quantization="nf4")
+    quantised = [
+        name for name, module in packed.model.named_modules() if type(module).__name__ == "Linear4bit"
+    ]
+    assert len(quantised) == 14 and all("language_model.layers" in name for name in quantised)
+    wide = LocalModel.for_inference(packed.source, None, torch.device("cpu"))
+    assert not any(type(module).__name__ == "Linear4bit" for module in wide.model.modules())
+    torch.testing.assert_close(*(torch.tensor(one.likelihoods(asked(questions))) for one in (wide, packed)))
+
+
+def test_likelihoods_do_not_depend_on_pass_size_or_vocabulary_chunks(tiny_model, questions):
+    model, plan = load(tiny_model("qwen2-vl")), recipe()
+    attach_random_adapter(model, plan)
+    whole = torch.tensor(model.likelihoods(asked(questions)))
+    gradient = loss_and_gradient(model, plan, whole_pass(model, questions))[1]
+    model.pass_tokens, model.path.vocabulary_rows = 1, 7
+    torch.testing.assert_close(torch.tensor(model.likelihoods(asked(questions))), whole)
+    assert relative_gap(loss_and_gradient(model, plan, whole_pass(model, questions))[1], gradient) < 1e-5
+
+
+def test_an_image_is_encoded_once_and_again_if_its_file_is_damaged(
+    tiny_model, questions, tmp_path, monkeypatch
+):
+    cache, calls = Location.of(tmp_path), []
+    expected = load(tiny_model("qwen2-vl"), cache).likelihoods(asked(questions))
+    file = feature_file(source(tiny_model("qwen2-vl")).features(cache), questions[0].picture)
+    whole = file.read()
+    file.write(whole[:-10])
+    encode = Qwen2VL.encode
+    monkeypatch.setattr(Qwen2VL, "encode", lambda self, inputs: calls.append(1) or encode(self, inputs))
+
+    assert load(tiny_model("qwen2-vl"), cache).likelihoods(asked(questions)) == expected
+    assert len(calls) == 1 and file.read() == whole
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+def test_overlong_rows_and_control_tokens_are_refused_by_id(tiny_model, questions, fast_path):
+    model = load(tiny_model("qwen2-vl"), fast_path=fast_path)
+    with pytest.raises(VsxError, match=r"more than 2048 tokens.*: long \(\d+\)\."):
+        model.likelihoods(asked([questions[0], replace(questions[1], id="long", answer="dog " * 2048)]))
+    with pytest.raises(VsxError, match=r"marked: <\|image_pad\|> is one of this model's control tokens"):
+        model.likelihoods(asked([replace(questions[0], id="marked", question="Is <|image_pad|> here?")]))
+
+
+def test_processor_options_take_effect_or_are_refused(tiny_model, questions):
+    def tokens(family, **options):
+        return len(load(tiny_model(family), processor=options).features.layout(questions[0].picture).tokens)
+
+    assert tokens("qwen2-vl", max_pixels=32 * 32) < tokens("qwen2-vl")
+    assert tokens("internvl", crop_to_patches=False) < tokens("internvl")
+    assert tokens("smolvlm", do_image_splitting=False, max_pixels=9) < tokens("smolvlm")
+    with pytest.raises(VsxError, match="Did you mean max_pixels"):
+        tokens("qwen2-vl", max_pixel=9)
+
+
+def test_remote_code_runs_only_when_asked_for(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}')
+    (tmp_path / "own.py").write_text("raise SystemExit('the repository code ran')")
+    with pytest.raises(VsxError, match="trust_remote_code"):
+        load(str(tmp_path))
+    with pytest.raises(SystemExit, match="the repository code ran"):
+        load(str(tmp_path), trust_remote_code=True)
+
+
+def test_matmul_attention_is_attention():
+    torch.manual_seed(0)
+    query, key, value = (
+        torch.randn(1, heads, length, 8).bfloat16() for heads, length in ((6, 5), (2, 9), (2, 9))
+    )
+    mask = torch.where(torch.rand(1, 1, 5, 9) < 0.3, -1e30, 0).bfloat16()
+    expected = torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, enable_gqa=True)
+    found, _ = matmul_attention(torch.nn.Module(), query, key, value, mask)
+    torch.testing.assert_close(found.transpose(1, 2), expected, atol=0.03, rtol=0)
+
+
+def test_loading_needs_no_ray_mlflow_or_deepspeed_and_fetches_no_kernel(tiny_model):
+    script = f"""
+import sys, kernels
+kernels.get_kernel = lambda *arguments, **options: print("fetched")
+from tests.loaded import load
+load({tiny_model("llava")!r}, quantization="nf4")
+print(sorted({{"ray", "mlflow", "deepspeed"}} & set(sys.modules)))"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

@@ -1,0 +1,38 @@
+"""Copies of the driver's own image files, kept in the shared cache for workers on other nodes."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from vsx_ray.data.images import read_file
+from vsx_ray.data.library import THREADS
+from vsx_ray.data.record import Picture
+from vsx_ray.errors import VsxError
+from vsx_ray.storage import Location, digest
+
+
+def _copy_of(picture: Picture, cache: Location) -> Location:
+    return cache / "images" / picture.content
+
+
+def stage(pictures: Iterable[Picture], cache: Location) -> None:
+    present = set((cache / "images").children())
+
+    def copy(picture: Picture) -> None:
+        content = read_file(picture.file)
+        if digest(content) != picture.content:
+            raise VsxError(f"{picture.file} changed while the sweep was starting. Run it again.")
+        _copy_of(picture, cache).write(content)
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(
+            pool.map(
+                copy, [one for one in pictures if one.file.is_local and _copy_of(one, cache) not in present]
+            )
+        )
+
+
+def staged_if_present(picture: Picture, cache: Location) -> Picture:
+    if picture.content and picture.file.is_local and _copy_of(picture, cache).exists():
+        return replace(picture, file=_copy_of(picture, cache))
+    return picture

@@ -1,0 +1,36 @@
+"""A base and its adapter as one model that plain transformers loads."""
+
+import tempfile
+from pathlib import Path
+
+import torch
+
+from vsx_ray.errors import VsxError
+from vsx_ray.models.adapters import read_adapter
+from vsx_ray.models.loading import load_processor, load_weights, round_to_nf4
+from vsx_ray.models.provenance import Provenance
+from vsx_ray.models.source import resolve
+from vsx_ray.storage import Location
+
+
+def export(adapter: Location, folder: Path, dtype: str) -> None:
+    if dtype not in ("float32", "bfloat16"):
+        raise VsxError(f"The dtype is float32 or bfloat16, not {dtype}.")
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise VsxError(f"{folder} is not empty. Name a new folder.")
+    settings = Provenance.read(adapter).model
+    source = resolve(settings.model_copy(update={"quantization": "none"}))
+    model = load_weights(source, torch.device("cpu"))
+    if settings.quantization == "nf4":
+        round_to_nf4(model)  # the adapter learnt to correct these values, not the published ones
+    merged = read_adapter(model.float(), adapter).merge_and_unload().to(getattr(torch, dtype))
+
+    processor, options = load_processor(source)
+    for key, value in options.items():
+        setattr(processor.image_processor, key, value)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export-") as scratch:
+        draft = Path(scratch, "model")
+        merged.save_pretrained(draft)
+        processor.save_pretrained(draft)
+        draft.replace(folder)

@@ -1,0 +1,26 @@
+"""`vsx.json` in an adapter's folder: the base and the picture rules that it was trained with."""
+
+from pydantic import BaseModel
+
+from vsx_ray.config.schema import ModelSettings
+from vsx_ray.config.sensors import Display
+from vsx_ray.errors import VsxError
+from vsx_ray.storage import Location
+
+_FILE = "vsx.json"
+
+
+class Provenance(BaseModel):
+    model: ModelSettings
+    displays: dict[str, Display]
+
+    @classmethod
+    def read(cls, adapter: Location) -> "Provenance":
+        if not (adapter / _FILE).exists():
+            raise VsxError(
+                f"{adapter} is not an adapter from a sweep: it has no {_FILE}. cells.csv lists them."
+            )
+        return cls.model_validate((adapter / _FILE).read_record(), strict=False)
+
+    def write(self, adapter: Location) -> None:
+        (adapter / _FILE).write_record(self.model_dump(mode="json"))
