@@ -58,15 +58,15 @@ def graded(asked, correct, cell_name, benchmark="test"):
 
 
 def outcomes(rng, difficulty, accuracy):
-    """Right with probability `accuracy` on average. `difficulty`, standard normal, explains half the variance."""
+    """Right with probability `accuracy`. `difficulty`, standard normal, is half of the variance."""
     return (difficulty + rng.normal(size=difficulty.shape)) / np.sqrt(2) < special.ndtri(accuracy)
 
 
 def manifest_of(cells, benchmarks=("test",), layout="questions", **fields):
+    blind = {"test-blind": "test"}
     infos = [
-        BenchmarkInfo(name=name, layout=layout, source=f"{name}.jsonl", blind_of=name[:-6] if name.endswith("-blind") else None)
-        for name in benchmarks
-    ]  # fmt: skip
+        BenchmarkInfo(name=one, layout=layout, source=one, blind_of=blind.get(one)) for one in benchmarks
+    ]
     return Manifest(cells=cells, benchmarks=infos, **{"name": "simulated", "output": "runs"} | fields)
 
 

@@ -69,7 +69,7 @@ class Analysis:
                 self._answers[key] = Answers(panel, sample, *rates)
 
     def accuracies(self, rows: Sequence[Row], *, marks: bool = False) -> pd.DataFrame:
-        """A line per row and figure. `marks` adds `best`, and `tied` for what cannot be told from the best."""
+        """A line per row and figure. `marks` adds `best`, and `tied` for what cannot be told from it."""
         parts = []
         for benchmark in self._benchmarks:
             rivals = defaultdict(list)
@@ -118,7 +118,7 @@ class Analysis:
                     gain - (answers[2].sample - answers[3].sample) if less else gain
                 )
         for panel, seeds in found.items():
-            return panel, estimate(panel, seeds), len(seeds)
+            return panel, estimate(panel, seeds, paired=True), len(seeds)
         return None
 
     def _of(self, benchmark: str, cells: Iterable[CellInfo]) -> list[Answers]:

@@ -48,7 +48,7 @@ def _plots(report: Report) -> dict[str, bytes]:
             digest(Path(__file__).with_name("plots.py").read_bytes()),
         ]
     )
-    saved = index.read_record() if index.exists() else {"inputs": None, "titles": {}}
+    saved = index.read_cached_record() or {"inputs": None, "titles": {}}
     titles: dict[str, str] = saved["titles"]
     files = [folder / f"{name}.{kind}" for name in titles for kind in ("svg", "pdf")]
     if saved["inputs"] != inputs or not all(file.exists() for file in files):

@@ -31,7 +31,7 @@ def rgb_verdicts(analysis: Analysis, manifest: Manifest, rows: Sequence[Row]) ->
         ]
         if not changes:
             continue
-        # One benchmark is enough to condemn, so that test is corrected; all must pass, so that one need not be.
+        # Any one benchmark can condemn, so that test is corrected. All must pass, so that one is not.
         if any((change.value + change.margin(ALPHA / len(changes)))[at] < -margin for change, at in changes):
             verdicts[row.name] = DEGRADED
         elif all(pairs) and all((change.value - change.margin())[at] > -margin for change, at in changes):
@@ -42,7 +42,7 @@ def rgb_verdicts(analysis: Analysis, manifest: Manifest, rows: Sequence[Row]) ->
 
 
 def letter_bias(predictions: pd.DataFrame, rows: Sequence[Row]) -> pd.DataFrame:
-    """For each row and benchmark, the label most over-chosen: percent of readable replies chosen and right."""
+    """Per row and benchmark, the most over-chosen label, and how often it is chosen and is right."""
     closed = predictions.loc[
         (predictions["options"] > 0) & predictions["predicted"].notna(),
         ["cell", "benchmark", "predicted", "answer"],
@@ -53,7 +53,7 @@ def letter_bias(predictions: pd.DataFrame, rows: Sequence[Row]) -> pd.DataFrame:
         chosen, right = replies["predicted"].value_counts(), replies["answer"].value_counts()
         surplus = chosen.sub(right, fill_value=0)
         label = surplus[chosen.index].idxmax()
-        # A sign test on the replies where the label is chosen or right, but not both. Seeds repeat the questions.
+        # A sign test where the label is chosen or right, but not both. Seeds repeat the same questions.
         seeds = replies["cell"].nunique()
         disputed = ((replies["predicted"] == label) != (replies["answer"] == label)).sum()
         p_value = special.bdtrc((disputed + surplus[label]) // (2 * seeds) - 1, int(disputed // seeds), 0.5)
@@ -70,9 +70,10 @@ def cautions(
     for status in ("failed", "pending"):
         if names := [cell.cell for cell in manifest.cells if cell.status == status]:
             yield f"{len(names)} of {len(manifest.cells)} cells {status}: {some(names)}."
-    protocols = {row.name: row.first.protocol for row in rows}
     overall = summary[(summary["sensor"] == ALL) & (summary["task"] == ALL)]
     for benchmark in (info.name for info in manifest.benchmarks if not info.blind_of):
+        own = f"eval.benchmarks.{benchmark}.protocol"
+        protocols = {row.name: row.first.params.get(own) or row.first.protocol for row in rows}
         lines = overall[overall["benchmark"] == benchmark]
         at_chance = lines.loc[(lines["ci_low"] <= lines["chance"]) & (lines["chance"] > 0), "row"]
         for protocol in ("generate", "letter"):
@@ -83,7 +84,7 @@ def cautions(
                 )
         biased = bias[(bias["benchmark"] == benchmark) & bias["biased"].astype(bool)]
         if names := [
-            f"{line['row']} ({line['label']} in {line['chosen']:.0f}% of replies, right in {line['right']:.0f}%)"
+            "{row} ({label} is {chosen:.0f}% of replies and {right:.0f}% of answers)".format(**line)
             for line in biased.to_dict("records")
         ]:
-            yield f"{benchmark}: letter bias in {some(names, 3)}. Circular evaluation removes its effect."
+            yield f"{benchmark}: letter bias in {some(names, 3)}. eval.circular=true removes its effect."

@@ -4,17 +4,20 @@ import re
 from collections.abc import Iterable, Sequence
 
 import pandas as pd
-from pylatexenc.latexencode import UnicodeToLatexEncoder
+from pylatexenc.latexencode import unicode_to_latex
 
 from vsx_ray.report.tables import Entry, Table
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@")
-_LATEX = UnicodeToLatexEncoder(
-    replacement_latex_protection="braces-all",
-    unknown_char_policy=lambda character: f"{{[U+{ord(character):04X}]}}",
-    unknown_char_warning=False,
-)
+_LIMITS = "Small figures are the limits of the interval."
+# What pdfLaTeX can set with no further package. Anything else is written as its code point.
+_NO_GLYPH = re.compile("[^ -~À-ÏÑ-Ýß-ïñ-ýÿα-ξπ-ω°−–†‡“”]")
+
+
+def without_credentials(text: str) -> str:
+    """Drops `user:password@` from every URI, since reports and runs get passed around."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 def to_csv(table: pd.DataFrame) -> str:
@@ -54,7 +57,8 @@ def _markdown(entry: Entry) -> str:
 
 
 def latex_text(text: str) -> str:
-    return _LATEX.unicode_to_latex(" ".join(text.split()))
+    plain = _NO_GLYPH.sub(lambda found: f"[U+{ord(found[0]):04X}]", " ".join(text.split()))
+    return unicode_to_latex(plain, replacement_latex_protection="braces-all").replace("|", r"{\textbar}")
 
 
 def to_latex(tables: Iterable[Table]) -> str:
@@ -77,15 +81,16 @@ def to_latex(tables: Iterable[Table]) -> str:
         lines += [
             r"\begin{table*}[tp]",
             r"\centering\small",
-            rf"\caption{{{latex_text(' '.join([table.title + '.', *table.notes]))}}}",
+            rf"\caption{{{latex_text(' '.join([table.title + '.', *table.notes, _LIMITS]))}}}",
             r"\smallskip",
+            r"\resizebox*{!}{\ifdim\totalheight>.8\textheight.8\textheight\else\totalheight\fi}{%",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             r"\renewcommand{\arraystretch}{1.25}%",
             rf"\begin{{tabular}}{{l{'r' * (width - 1)}}}",
             r"\toprule",
             *body,
             r"\bottomrule",
-            r"\end{tabular}}",
+            r"\end{tabular}}}",
             r"\end{table*}",
             "",
         ]

@@ -88,7 +88,7 @@ def _figure_weights(
     strata: list[tuple[str, str]], questions: np.ndarray, paper_averages: bool
 ) -> Mapping[Figure, np.ndarray]:
     sensors, tasks = (np.array(names, dtype=object) for names in zip(*strata, strict=True))
-    weights = {}
+    weights: dict[Figure, np.ndarray] = {}
     for sensor in [*dict.fromkeys(sensors), ALL]:
         pooled = questions * ((sensors == sensor) | (sensor == ALL))
         by_task = {task: pooled * (tasks == task) for task in sorted(set(tasks[pooled > 0]))}

@@ -1,4 +1,4 @@
-"""The report's plots. Each function yields a file name, a title and a figure, or nothing if it has no data."""
+"""The report's plots. Each function yields a file name, a title and a figure, if it has data."""
 
 import io
 import math
@@ -146,7 +146,10 @@ def _bands(panel: Axes, lines: pd.DataFrame, series: dict[str, pd.DataFrame], se
         objective, x = line["objective"].iloc[0], line[setting].to_numpy(float)
         variant, colour = drawn.count(objective), _colour(objective)
         drawn.append(objective)
-        style = {"marker": MARKERS[variant % len(MARKERS)], "linestyle": LINES[variant % len(LINES)]}
+        style: dict[str, Any] = {
+            "marker": MARKERS[variant % len(MARKERS)],
+            "linestyle": LINES[variant % len(LINES)],
+        }
         panel.plot(x, line["accuracy"], color=colour, markersize=4, label=name, **style)
         if len(line) > 1:
             panel.fill_between(x, line["ci_low"], line["ci_high"], color=colour, alpha=0.12, linewidth=0)

@@ -66,19 +66,23 @@ def comparisons(rows: Sequence[Row]) -> Iterator[tuple[str, Row, Row]]:
         if row.first.base in bases:
             yield BASE, row, bases[row.first.base]
 
-    # The subject of a comparison comes first: DNA, then other preference losses, larger k before smaller.
-    trained.sort(
-        key=lambda row: (row.first.objective != "dna", row.first.objective == SFT, -(row.first.k or 0))
-    )
-    pairs = [(row, other) for row, other in combinations(trained, 2) if _alike(row.first, other.first)]
+    supervised = [row for row in trained if row.first.objective == SFT]
+    preference = [row for row in trained if row.first.objective != SFT]
+    for row in preference:
+        at_n = [one for one in supervised if (one.first.base, one.first.n) == (row.first.base, row.first.n)]
+        # None is alike where each objective has a learning rate of its own.
+        for other in [one for one in at_n if _alike(row.first, one.first)] or at_n:
+            yield SFT, row, other
+
+    # The subject of a comparison comes first: DNA before other losses, a larger k before a smaller.
+    preference.sort(key=lambda row: (row.first.objective != "dna", -(row.first.k or 0)))
+    pairs = [(row, other) for row, other in combinations(preference, 2) if _alike(row.first, other.first)]
     matched = {_objectives(row, other) for row, other in pairs if row.first.k == other.first.k}
     for row, other in pairs:
         same_objective, same_k = row.first.objective == other.first.objective, row.first.k == other.first.k
         if same_objective:
             if not same_k:
                 yield "k", row, other
-        elif other.first.objective == SFT:
-            yield SFT, row, other
         elif same_k:
             yield "objective", row, other
         elif _objectives(row, other) not in matched:

@@ -32,12 +32,12 @@ class Estimate(NamedTuple):
         return 2 * special.stdtr(self.degrees_of_freedom, -np.abs(self.value) / self.standard_error)
 
 
-def estimate(panel: Panel, seeds: Sequence[Sample]) -> Estimate:
+def estimate(panel: Panel, seeds: Sequence[Sample], *, paired: bool = False) -> Estimate:
     """The mean over seeds of an accuracy or a paired difference, with the noise of images and of seeds."""
     values = np.array([panel.weights @ sample.means for sample in seeds])
     errors = np.array([sample.errors for sample in seeds], dtype=float)
     mean_errors = errors.mean(0)
-    variance = ((panel.weights @ mean_errors) ** 2).mean(-1) + _unseen_variance(panel, mean_errors)
+    variance = ((panel.weights @ mean_errors) ** 2).mean(-1) + _unseen_variance(panel, mean_errors, paired)
     freedom = np.maximum(panel.effective_images - 1, 1)
     count = len(seeds)
     if count == 1:
@@ -53,10 +53,11 @@ def estimate(panel: Panel, seeds: Sequence[Sample]) -> Estimate:
     return Estimate(100 * values.mean(0), 100 * np.sqrt(total), freedom.clip(1), 100 * np.sqrt(between))
 
 
-def _unseen_variance(panel: Panel, errors: np.ndarray) -> np.ndarray:
-    """What resampling cannot show: a stratum whose images all score alike has no variance, yet is not certain."""
+def _unseen_variance(panel: Panel, errors: np.ndarray, paired: bool) -> np.ndarray:
+    """What resampling cannot show: a stratum whose images all score alike is still uncertain."""
     seen = (errors**2).mean(-1)
-    trials = np.where(seen > ROUNDING, panel.stratum_questions, panel.stratum_images)
+    # One or two events are nearly as silent. For an accuracy, Wilson's interval allows for that.
+    trials = np.where(seen > ROUNDING, panel.stratum_questions if paired else np.inf, panel.stratum_images)
     floor = np.minimum(UNSEEN_EVENTS / trials, 0.5) ** 2
     return panel.weights**2 @ np.maximum(floor - seen, 0)
 

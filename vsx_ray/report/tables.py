@@ -17,8 +17,9 @@ from vsx_ray.report.rows import BASE, SFT
 
 TIED, SIGNIFICANT, PARTIAL = "†", "*", "‡"
 SENSOR_ORDER = ["thermal", "depth", "xray"]
-MARKS = f"Bold: the best. {TIED} Cannot be told apart from the best."
-DIFFERENT = f"{SIGNIFICANT} Differs from zero, corrected for multiple comparisons."
+BOLD = "Bold: the best."
+MARKS = f"{BOLD} {TIED} Cannot be told apart from the best."
+DIFFERENT = f"{SIGNIFICANT} Not zero, after a correction for multiple comparisons that the intervals lack."
 COMPARISON_TITLES = {
     "objective": "Objectives at equal k and n",
     "objective_and_k": "Objectives at equal n but unequal k, which mixes the two effects",
@@ -101,12 +102,18 @@ def overview_table(report: Report, benchmark: BenchmarkInfo) -> Table:
     name = benchmark.name
     blind = next((one.name for one in report.manifest.benchmarks if one.blind_of == name), None)
     lines = overall(report.summary, name)
-    entries = {
-        line["row"]: {"accuracy": _accuracy(line), "unreadable": Entry(f"{line['unreadable']:.1f}")}
-        | ({"seeds": Entry(f"{line['seeds']}, SD {line['spread']:.1f}")} if line["seeds"] > 1 else {})
-        | ({"rgb": Entry(verdict)} if (verdict := report.rgb_verdicts.get(line["row"])) else {})
-        for line in lines.to_dict("records")
-    }
+    trained = lines["objective"] != BASE
+    entries: dict[str, dict[str, Entry]] = {}
+    for line, is_trained in zip(lines.to_dict("records"), trained, strict=True):
+        row = entries[line["row"]] = {
+            "accuracy": _accuracy(line),
+            "unreadable": Entry(f"{line['unreadable']:.1f}"),
+        }
+        if is_trained and lines["seeds"].max() > 1:
+            row["seeds"] = Entry(str(line["seeds"]))
+            row["spread"] = Entry(f"{line['spread']:.1f}") if line["seeds"] > 1 else Entry()
+        if verdict := report.rgb_verdicts.get(line["row"]):
+            row["rgb"] = Entry(verdict)
     for key, kind, source in (
         (BASE, BASE, name),
         (SFT, SFT, name),
@@ -123,9 +130,9 @@ def overview_table(report: Report, benchmark: BenchmarkInfo) -> Table:
         _add_scores(report, name, entries)
 
     headings = {
-        "score": "Official score", "score_change": "Score change", "accuracy": "Accuracy", "seeds": "Seeds",
+        "score": "Official score", "score_change": "Score change", "accuracy": "Accuracy",
         BASE: "vs base", SFT: "vs SFT", "blind": "Gain when blind", PICTURE: "Gain from picture",
-        "unreadable": "Unreadable %", "rgb": "RGB",
+        "seeds": "Seeds", "spread": "Seed SD", "unreadable": "Unreadable %", "rgb": "RGB",
     }  # fmt: skip
     columns = {
         key: heading for key, heading in headings.items() if any(key in one for one in entries.values())
@@ -137,6 +144,12 @@ def overview_table(report: Report, benchmark: BenchmarkInfo) -> Table:
         f"{size}chance is {first['chance']:.1f}%. Percent and paired differences in points, with 95% "
         f"intervals over images{_and_seeds(lines)}. {MARKS} {DIFFERENT if BASE in columns else ''}".strip()
     ]
+    if trained.any() and "seeds" not in columns:
+        notes.append("Each row has one seed, so the noise of training is not included.")
+    if any(row.get("score", Entry()).mark for row in entries.values()):
+        notes.append(
+            f"{PARTIAL} Some subtasks have no questions, so this is not comparable with published scores."
+        )
     if "blind" in columns:
         notes.append("Gain when blind: over base, both given a blank image. Gain from picture: the rest.")
     if "rgb" in columns:
@@ -192,9 +205,13 @@ def controls_table(report: Report) -> Table:
 
 def _add_scores(report: Report, benchmark: str, entries: dict[str, dict[str, Entry]]) -> None:
     scores = report.scores[(report.scores["benchmark"] == benchmark) & (report.scores["figure"] == "score")]
+    figures = report.scores.loc[report.scores["benchmark"] == benchmark, "figure"]
+    mark = PARTIAL * bool(
+        figures.str.endswith("_partial").any()
+    )  # as `headline` names a sum that lacks a part
     for row in report.rows:
         if len(ours := scores[scores["cell"].isin([cell.cell for cell in row.cells])]):
-            entries[row.name]["score"] = Entry(f"{ours['score'].mean():.1f}")
+            entries[row.name]["score"] = Entry(f"{ours['score'].mean():.1f}", mark=mark)
             if ours["score_change"].notna().any():
                 entries[row.name]["score_change"] = Entry(_signed(ours["score_change"].mean()))
 
@@ -204,7 +221,7 @@ def _title(report: Report, benchmark: BenchmarkInfo, subject: str) -> str:
 
 
 def _and_seeds(lines: pd.DataFrame) -> str:
-    return " and seeds" if (lines["seeds"] > 1).any() else " (one seed, so no training noise)"
+    return " and seeds" if (lines["seeds"] > 1).any() else " only"
 
 
 def _accuracy(line: Line) -> Entry:

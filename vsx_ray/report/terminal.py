@@ -10,7 +10,7 @@ from rich.text import Text
 
 from vsx_ray.report.analysis import has_paper_tasks
 from vsx_ray.report.results import Report
-from vsx_ray.report.tables import MARKS, Entry, Table, evaluated, overview_table, task_table
+from vsx_ray.report.tables import BOLD, MARKS, Entry, Table, evaluated, overview_table, task_table
 
 SHORT_HEADINGS = {
     "existence": "Exist", "counting": "Count", "position": "Posit", "description": "Descr",
@@ -43,9 +43,9 @@ def _print(table: Table, console: Console, *, intervals: bool) -> None:
         key: SHORT_HEADINGS.get(key) or _text(heading).plain for key, heading in table.columns.items()
     }
     widths = {
-        key: 1 + max(len(part) for text in (heading, *_column(lines, key, intervals)) for part in text.split("\n"))
+        key: 1 + max(map(len, "\n".join([heading, *_column(lines, key, intervals)]).split("\n")))
         for key, heading in headings.items()
-    }  # fmt: skip
+    }
     name_width = min(max(len(name) for name in [*table.blocks, *(name for name, _ in lines)]), NAME_WIDTH)
     for keys in _pages(widths, console.width - name_width - 1):
         printed = RichTable(box=box.SIMPLE_HEAD, padding=0, show_edge=False)
@@ -59,7 +59,7 @@ def _print(table: Table, console: Console, *, intervals: bool) -> None:
                 printed.add_row(_text(name), *(_entry(entries.get(key, Entry()), intervals) for key in keys))
         console.print(printed)
     for note in table.notes:
-        console.print(_text(note.replace("Bold: the best.", "▲ The best."), "dim"))
+        console.print(_text(note.replace(BOLD, "▲ The best."), "dim"))
     console.print()
 
 

@@ -6,14 +6,17 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from vsx_ray.report.analysis import has_paper_tasks
+from vsx_ray.report.formats import without_credentials
 from vsx_ray.report.manifest import CellInfo, Manifest
 from vsx_ray.report.panel import ALL
 from vsx_ray.report.results import Report
+from vsx_ray.report.tables import evaluated, sensor_order
 from vsx_ray.storage import identity
-from vsx_ray.tracking.store import without_credentials
 
 NAME_LENGTH = 75
 VALUE_LENGTH = 6000
+VIEW_COLUMNS = 40
 LOSS = "train/loss"
 
 
@@ -55,7 +58,8 @@ def step_metrics(step: Mapping[str, Any]) -> dict[str, float]:
 
 
 def result_metrics(report: Report, cell: CellInfo) -> dict[str, float]:
-    metrics: dict[str, Any] = {"train_seconds": cell.train_seconds, "eval_seconds": cell.eval_seconds}
+    # k and n are params too, but params sort as text: 200 before 50.
+    metrics = cell.model_dump(include={"k", "n", "train_seconds", "eval_seconds"})
     for line in report.results[report.results["cell"] == cell.cell].to_dict("records"):
         benchmark, sensor, task = line["benchmark"], line["sensor"], line["task"]
         metrics[name(benchmark, sensor, task)] = line["accuracy"]
@@ -71,6 +75,19 @@ def result_metrics(report: Report, cell: CellInfo) -> dict[str, float]:
     return {
         key: float(value) for key, value in metrics.items() if value is not None and not math.isnan(value)
     }
+
+
+def main_metrics(report: Report) -> list[str]:
+    """The columns that the runs table opens with."""
+    keys = []
+    for benchmark in evaluated(report):
+        if has_paper_tasks(benchmark):
+            sensors = set(report.summary.loc[report.summary["benchmark"] == benchmark.name, "sensor"]) - {ALL}
+            keys += [name(benchmark.name, one, ALL) for one in (ALL, *sorted(sensors, key=sensor_order))]
+        else:
+            keys += [name(benchmark.name, "score"), name(benchmark.name, "score_change")]
+    blind = [name(benchmark.name, ALL, ALL) for benchmark in report.manifest.benchmarks if benchmark.blind_of]
+    return [*[*keys, *blind][:VIEW_COLUMNS], "k", "n"]
 
 
 def result_tags(report: Report, cell: CellInfo) -> dict[str, str]:

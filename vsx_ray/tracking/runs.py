@@ -1,5 +1,6 @@
 """One sweep's runs in an MLflow store."""
 
+import json
 import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -16,20 +17,44 @@ SWEEP, ROLE, KEY = "vsx.sweep", "vsx.role", "vsx.key"
 # Without this tag the UI shows an experiment as a GenAI application, with no runs table.
 EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 STEPS_PER_REQUEST = 50
+# The UI's ids for the first two columns of its runs table.
+CHECKBOXES, RUN_NAME = "1", "attributes.`Run Name`"
 
 
 class Runs:
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self.client = store.open()
         self._manifest = manifest
-        # Sweeps of one name in different output folders may share a server, and leave each other's runs alone.
-        self._sweep = identity([manifest.output, manifest.name])
+        # Sweeps of one name in different folders may share a server, and leave each other's runs alone.
+        self._sweep = identity([manifest.name, None if store.file else manifest.output])
         self._logged_steps: dict[str, set[int]] = {}
         self._statuses: dict[str, str] = {}
         with store.lock():
             self._experiment = self._open_experiment(store)
             self._runs = {run.data.tags[KEY]: run for run in self._search()}
+            is_new = "parent" not in self._runs
             self.parent = self._open("parent", manifest.title, {ROLE: "sweep"})
+        if is_new:
+            self.save_view([])
+
+    def save_view(self, metrics: Sequence[str]) -> None:
+        """The UI's own defaults hide every metric and fold the cells away under their parent."""
+        metrics = metrics or [content.LOSS]
+        columns = [*(f"metrics.`{key}`" for key in metrics), "tags.`rgb_verdict`", "params.`objective`"]
+        widths = {RUN_NAME: 270} | {column: max(70, 8 * len(column) - 30) for column in columns}
+        state = {
+            "selectedColumns": columns,
+            "columnOrder": [CHECKBOXES, *widths],
+            "columnWidths": widths,
+            "runsHiddenMode": "SHOW_ALL",
+            # Any order but by date lists the runs flat.
+            "orderByKey": f"metrics.`{metrics[0]}`",
+            "orderByAsc": False,
+        }
+        view = {"name": "Cells and accuracies", "createdAt": _now(), "state": json.dumps(state)}
+        self.client.set_experiment_tag(
+            self._experiment, f"mlflow.sharedViewState.{self._sweep}", json.dumps(view)
+        )
 
     def child(self, cell: CellInfo) -> Run:
         tags = {ROLE: "cell", MLFLOW_PARENT_RUN_ID: self.parent.info.run_id}
@@ -55,6 +80,7 @@ class Runs:
         logged = self._logged_steps[run_id]
         new = list({int(step["step"]): step for step in steps if int(step["step"]) not in logged}.items())
         if new:
+            self.set_status(self.parent, "RUNNING")
             self.set_status(run, "RUNNING")
         # A request holds whole steps, so a step that has its loss has everything.
         for start in range(0, len(new), STEPS_PER_REQUEST):
@@ -96,6 +122,11 @@ class Runs:
             else:
                 self.client.set_terminated(run.info.run_id, status)
             self._statuses[run.info.run_id] = status
+
+    def mark_stopped(self) -> None:
+        for run in self._runs.values():
+            if self._statuses.get(run.info.run_id, run.info.status) == "RUNNING":
+                self.set_status(run, "KILLED")
 
     def _open_experiment(self, store: Store) -> str:
         experiment = self.client.get_experiment_by_name(self._manifest.name)

@@ -1,7 +1,6 @@
 """Which MLflow store a sweep uses, and opening it."""
 
 import os
-import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,16 +11,13 @@ from filelock import FileLock
 from platformdirs import user_data_path
 
 from vsx_ray.config.report import MlflowSettings
+from vsx_ray.report.formats import without_credentials
 from vsx_ray.storage import Location, identity
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 LOCK_SECONDS = 120
-
-
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 @dataclass(frozen=True)
@@ -65,7 +61,7 @@ class Store:
         return MlflowClient(self.uri)
 
     def _create(self, file: Path) -> None:
-        """One process builds the tables, in a draft, so that neither a race nor a kill leaves half a store."""
+        """One process builds the tables, in a draft, so that no race or kill leaves half a store."""
         from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
         with self.lock():

@@ -11,12 +11,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
 from vsx_ray.config.report import MlflowSettings
+from vsx_ray.report.formats import without_credentials
 from vsx_ray.report.manifest import CellInfo, Manifest
 from vsx_ray.report.results import Report
 from vsx_ray.storage import Location, digest, identity
 from vsx_ray.tracking import content
-from vsx_ray.tracking.store import Store, without_credentials
+from vsx_ray.tracking.store import Store
 
 if TYPE_CHECKING:
     from vsx_ray.tracking.runs import Runs
@@ -61,6 +64,12 @@ class Tracker:
                 self._finish_cell(runs, cell, report)
             self._finish_parent(runs, report)
 
+    def stop(self) -> None:
+        """For an interrupted sweep, whose runs would otherwise look as if they were still going."""
+        if self._runs:
+            with self._noting_failure():
+                self._runs.mark_stopped()
+
     def _connect(self) -> "Runs":
         from vsx_ray.tracking.runs import Runs  # MLflow takes seconds to import.
 
@@ -80,8 +89,6 @@ class Tracker:
             )
 
     def _finish_cell(self, runs: "Runs", cell: CellInfo, report: Report) -> None:
-        import pandas as pd
-
         run = runs.child(cell)
         metrics, tags = content.result_metrics(report, cell), content.result_tags(report, cell)
         steps = report.steps[report.steps["cell"] == cell.cell]
@@ -112,6 +119,7 @@ class Tracker:
         state = identity({name: digest(file) for name, file in files.items()})
         if runs.parent.data.tags.get(DELIVERED) != state:
             _upload(runs, runs.parent.info.run_id, files)
+            runs.save_view(content.main_metrics(report))
             tags = {"command": content.text(manifest.command), "folder": content.text(folder.uri)}
             runs.update(
                 runs.parent,
@@ -119,10 +127,9 @@ class Tracker:
                 stale_tags=["data"],
             )
         statuses = {cell.status for cell in manifest.cells}
-        runs.set_status(
-            runs.parent,
-            "FAILED" if "failed" in statuses else "KILLED" if "pending" in statuses else "FINISHED",
-        )
+        status = "FAILED" if "failed" in statuses else "KILLED" if "pending" in statuses else "FINISHED"
+        # Also when nothing changed: `vsx ui` opens the sweep that ended last.
+        runs.client.set_terminated(runs.parent.info.run_id, status)
 
 
 def _upload(runs: "Runs", run_id: str, files: Mapping[str, bytes | Location]) -> None:
@@ -138,5 +145,8 @@ def ui_command(output: Location, settings: MlflowSettings) -> str:
     store = Store.of(output, settings)
     if store.is_server:
         return str(store)
-    command = shlex.join(["vsx", "ui", output.uri, *([] if store.file else ["--uri", str(store)])])
+    # A URI with a password is not printed. `vsx ui` then takes it from MLFLOW_TRACKING_URI.
+    command = shlex.join(
+        ["vsx", "ui", output.uri, *(["--uri", store.uri] if str(store) == store.uri else [])]
+    )
     return command if output.is_local or not store.file else f"{command}  # on this machine: {store}"

@@ -11,12 +11,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from urllib.parse import urlencode
 
+from mlflow.exceptions import MlflowException
+from sqlalchemy.exc import SQLAlchemyError
+
 from vsx_ray.config.report import MlflowSettings
 from vsx_ray.errors import VsxError
+from vsx_ray.report.formats import without_credentials
 from vsx_ray.report.manifest import MANIFEST_FILE, Manifest
 from vsx_ray.storage import Location
-from vsx_ray.tracking.runs import ROLE
-from vsx_ray.tracking.store import Store, without_credentials
+from vsx_ray.tracking.runs import ROLE, SWEEP
+from vsx_ray.tracking.store import Store
 
 HOST = "127.0.0.1"
 START_SECONDS = 120
@@ -37,24 +41,17 @@ def find_store(folder: Location, uri: str | None) -> tuple[Store, str | None]:
 
 def runs_page(store: Store, sweep: str | None) -> str:
     """The part of the address after the host. Without a name, it leads to the sweep that ran last."""
-    client = store.open()
-    experiments = [one.experiment_id for one in client.search_experiments() if sweep in (None, one.name)]
-    parents = client.search_runs(experiments, f"tags.`{ROLE}` = 'sweep'", order_by=["end_time DESC"])
+    try:
+        client = store.open()
+        experiments = [one.experiment_id for one in client.search_experiments() if sweep in (None, one.name)]
+        parents = client.search_runs(experiments, f"tags.`{ROLE}` = 'sweep'")
+    except (MlflowException, SQLAlchemyError) as error:
+        raise VsxError(f"Cannot open MLflow at {store}: {without_credentials(str(error))}") from error
     if not parents:
         raise VsxError(f"MLflow at {store} has no runs of {sweep or 'any sweep'}. Run the sweep first.")
-    parent = next((run for run in parents if run.info.status == "RUNNING"), parents[0])
-    experiment = parent.info.experiment_id
-    cells = client.search_runs([experiment], f"tags.`{ROLE}` = 'cell'")
-    metrics = {key for run in cells for key in run.data.metrics}
-    # <benchmark>/<sensor>/all, and the headline score where it is not that accuracy.
-    totals = sorted(key for key in metrics if key.count("/") == 2 and key.endswith("/all"))
-    columns = [
-        *(f"params.`{key}`" for key in ("objective", "k", "n", "seed")),
-        *(f"metrics.`{key}`" for key in totals),
-        "tags.`rgb_verdict`",
-    ]
-    query = {"workflowType": "machine_learning", "selectedColumns": ",".join(columns)}
-    return f"/#/experiments/{experiment}/runs?{urlencode(query)}"
+    parent = max(parents, key=lambda run: run.info.end_time or run.info.start_time)
+    query = urlencode({"workflowType": "machine_learning", "viewStateShareKey": parent.data.tags[SWEEP]})
+    return f"/#/experiments/{parent.info.experiment_id}/runs?{query}"
 
 
 @contextmanager
@@ -65,7 +62,7 @@ def serve(store: Store, port: int) -> Iterator[tuple[str, subprocess.Popen[bytes
             port = probe.getsockname()[1]
     except OSError as error:
         raise VsxError(f"Cannot use port {port}: {error.strerror}. Choose another with --port.") from error
-    # One worker and no job runner take a seventh of the memory. The URI may hold a password: keep it out of argv.
+    # Further workers and the job runner cost gigabytes. The URI may hold a password, so it is no argument.
     command = [
         sys.executable,
         "-m",
@@ -78,7 +75,11 @@ def serve(store: Store, port: int) -> Iterator[tuple[str, subprocess.Popen[bytes
         "--workers",
         "1",
     ]
-    settings = {"MLFLOW_BACKEND_STORE_URI": store.uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    settings = {
+        "MLFLOW_BACKEND_STORE_URI": store.uri,
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    }
     with tempfile.TemporaryFile() as log:
         server = subprocess.Popen(
             command, env=os.environ | settings, stdout=log, stderr=log, start_new_session=True

@@ -1,0 +1,194 @@
+"""Figures, comparisons and controls, on answers chosen so that the result can be worked out here."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.report.simulate import cell, graded, questions, report_of
+from vsx_ray.report import paper, tables
+from vsx_ray.report.manifest import ReportSettings
+from vsx_ray.report.rows import comparisons, pool_seeds
+
+BASE, SFT, DNA = cell(), cell("sft", n=8, seed=0), cell("dna", 3, 8, 0)
+
+
+def line(table, **wanted):
+    wanted = {"benchmark": "test", "sensor": "all", "task": "all"} | wanted
+    (found,) = table[(table[list(wanted)] == pd.Series(wanted)).all(axis=1)].to_dict("records")
+    return found
+
+
+def first(share, asked):
+    return np.arange(len(asked)) < round(share * len(asked))
+
+
+def test_averages_weigh_tasks_equally_and_all_weighs_questions_equally():
+    asked = pd.concat(
+        [questions(30, ["thermal"], ["counting"]), questions(10, ["thermal", "depth"], ["position"])],
+        ignore_index=True,
+    )
+    correct = (asked["task"] == "position") & (asked["sensor"] == "thermal")
+    results = report_of([BASE], [graded(asked, correct, "base")]).results
+    perception = line(results, sensor="thermal", task="perception")
+    assert (perception["accuracy"], perception["questions"], perception["images"]) == (50, 40, 30)
+    assert perception["missing_tasks"] == "existence description"
+    assert line(results, sensor="thermal")["accuracy"] == 25
+    assert line(results, task="position")["accuracy"] == 50
+    assert line(results, task="perception")["accuracy"] == 25
+    assert line(results)["accuracy"] == pytest.approx(20)
+    assert "understanding" not in set(results["task"])
+
+
+def test_a_circular_question_counts_once_and_unreadable_replies_are_counted():
+    asked = questions(4, ["thermal"], ["counting"])
+    passes = [
+        graded(asked.assign(id=asked["id"] + tag), right, "base")
+        for tag, right in (("", 1), ("#1", [1, 0, 0, 0]))
+    ]
+    passes[1].loc[3, "predicted"] = None
+    total = line(report_of([BASE], passes).results)
+    assert (total["accuracy"], total["questions"], total["unreadable"], total["chance"]) == (25, 4, 12.5, 25)
+
+
+def test_a_users_labels_are_not_mistaken_for_totals():
+    asked = questions(5, ["all", "depth"], ["perception", "counting"])
+    results = report_of([BASE], [graded(asked, asked["task"] == "counting", "base")]).results
+    assert not results.duplicated(["sensor", "task"]).any()
+    assert line(results, sensor="all (label)", task="perception (label)")["accuracy"] == 0
+
+
+def test_mme_gets_its_own_score_and_none_of_the_papers_averages():
+    asked = questions(10, ["rgb"], ["existence", "existence"]).assign(id=range(20), unit=range(20))
+    asked["group"] = asked["image"]
+    answers = [graded(asked, True, "base"), graded(asked, first(0.75, asked), DNA.cell)]
+    report = report_of([BASE, DNA], answers, layout="mme")
+    total = line(report.results, cell=DNA.cell)
+    assert (total["score"], total["score_change"], total["change_from_base"]) == (75 + 70, -55, -25)
+    assert set(report.results["task"]) == {"existence", "all"}
+    (block,) = tables.overview_table(report, report.manifest.benchmarks[0]).blocks.values()
+    assert block[1][1]["score"] == tables.Entry("145.0", mark=tables.PARTIAL)
+
+
+def test_which_rows_are_compared():
+    def trained(objective, k, n=8, **swept):
+        return cell(objective, k, n, 0, swept=swept)
+
+    cells = [
+        trained("sft", None, lr=1), trained("sft", None, lr=2), trained("sft", None, 50, lr=1),
+        trained("dpo", 1, lr=1), trained("dna", 1, lr=1, alpha=2), trained("dna", 3, lr=1, alpha=2),
+        trained("ipo", 2, lr=2), trained("dna", 3, lr=2, alpha=5),
+        cell("dna", 1, 8, 0, cell="other dna", base="other base"),
+    ]  # fmt: skip
+    assert {(kind, row.name, other.name) for kind, row, other in comparisons(pool_seeds(cells))} == {
+        ("sft", "dpo k=1 n=8 lr=1", "sft n=8 lr=1"),
+        ("sft", "dna k=1 n=8 lr=1 alpha=2", "sft n=8 lr=1"),
+        ("sft", "dna k=3 n=8 lr=1 alpha=2", "sft n=8 lr=1"),
+        ("sft", "ipo k=2 n=8 lr=2", "sft n=8 lr=2"),
+        ("sft", "dna k=3 n=8 lr=2 alpha=5", "sft n=8 lr=2"),
+        ("objective", "dna k=1 n=8 lr=1 alpha=2", "dpo k=1 n=8 lr=1"),
+        ("k", "dna k=3 n=8 lr=1 alpha=2", "dna k=1 n=8 lr=1 alpha=2"),
+        ("objective_and_k", "dna k=3 n=8 lr=2 alpha=5", "ipo k=2 n=8 lr=2"),
+    }
+
+
+def test_the_only_sft_at_that_n_is_the_rival_even_with_a_learning_rate_of_its_own():
+    rows = pool_seeds([cell("sft", n=8, seed=0, swept={"lr": 1}), cell("dna", 3, 8, 0, swept={"lr": 2})])
+    assert list(comparisons(rows)) == [("sft", rows[1], rows[0])]
+
+
+def test_seeds_are_paired_and_a_missing_one_is_left_out():
+    asked = questions(100, ["thermal"], ["counting"])
+    sft = [cell("sft", n=8, seed=seed) for seed in range(3)]
+    dna = [cell("dna", 3, 8, seed) for seed in range(3)]
+    shares = zip([*sft, *dna[:2]], [0.2, 0.4, 0.9, 0.3, 0.5], strict=True)
+    report = report_of([*sft, *dna], [graded(asked, first(share, asked), one.cell) for one, share in shares])
+    gain = line(report.comparisons, kind="sft")
+    assert (gain["row"], gain["against"], gain["seeds"]) == ("dna k=3 n=8", "sft n=8", 2)
+    assert (gain["difference"], gain["spread"]) == pytest.approx((10, 0))
+    assert line(report.summary, row="sft n=8")["accuracy"] == pytest.approx(50)
+
+
+def test_cells_that_answered_other_questions_are_not_paired():
+    asked = questions(10)
+    answers = [graded(asked, False, "base"), graded(asked.assign(question="Another"), True, DNA.cell)]
+    report = report_of([BASE, DNA], answers)
+    assert report.comparisons.empty
+    assert line(report.results, cell=DNA.cell)["accuracy"] == pytest.approx(100)
+
+
+def test_the_gain_splits_into_a_blind_part_and_the_rest_whatever_the_row_order():
+    asked = questions(200, ["thermal"], ["counting"])
+    shares = {
+        ("base", "test"): 0.3,
+        (DNA.cell, "test"): 0.8,
+        ("base", "test-blind"): 0.25,
+        (DNA.cell, "test-blind"): 0.45,
+    }
+    answers = [graded(asked, first(share, asked), *key) for key, share in shares.items()]
+    report = report_of([BASE, DNA], answers)
+    assert line(report.comparisons, kind="base")["difference"] == pytest.approx(50)
+    assert line(report.comparisons, kind="base", benchmark="test-blind")["difference"] == pytest.approx(20)
+    rest = line(report.comparisons, kind="picture")
+    assert (rest["difference"], rest["finding"]) == (pytest.approx(30), "better")
+    shuffled = report_of(
+        [BASE, DNA], [table.sample(frac=1, random_state=n) for n, table in enumerate(answers)]
+    )
+    pd.testing.assert_frame_equal(shuffled.comparisons, report.comparisons)
+
+
+def test_the_best_is_marked_and_so_is_what_cannot_be_told_from_it():
+    asked = questions(100, ["thermal"], ["counting"])
+    shares = {"base": 0.3, SFT.cell: 0.68, DNA.cell: 0.7}
+    report = report_of([BASE, SFT, DNA], [graded(asked, first(shares[name], asked), name) for name in shares])
+    marks = [
+        [line(report.summary, objective=one)[mark] for mark in ("best", "tied")]
+        for one in ("base", "sft", "dna")
+    ]
+    assert marks == [[False, False], [False, True], [True, False]]
+
+
+@pytest.mark.parametrize(
+    ("images", "lost", "margin", "verdict"),
+    [
+        (1000, 0.005, 2, "preserved"),
+        (1000, 0.02, 2, "inconclusive"),
+        (1000, 0.06, 2, "degraded"),
+        (1000, 0.06, 10, "preserved"),
+        (20, 0, 2, "inconclusive"),
+    ],
+)
+def test_rgb_verdict(images, lost, margin, verdict):
+    asked, other = questions(images, ["rgb"], ["counting"]), questions(500, ["rgb"], ["counting"])
+    answers = [graded(asked, first(0.8, asked), "base"), graded(asked, first(0.8 - lost, asked), DNA.cell)]
+    answers += [
+        graded(other, first(share, other), name, "other") for name, share in (("base", 0.5), (DNA.cell, 0.6))
+    ]
+    report = report_of([BASE, DNA], answers, report=ReportSettings(rgb_margin=margin))
+    assert report.rgb_verdicts == {"dna k=3 n=8": verdict}
+    assert report.cells["rgb_verdict"].tolist() == [None, verdict]
+
+
+@pytest.mark.parametrize("protocol", ["generate", "letter", "text"])
+def test_a_model_that_always_says_b_is_called_biased_and_at_chance(protocol):
+    asked = questions(30)
+    cells = [cell(protocol=protocol), cell("dna", 3, 8, 0, protocol=protocol)]
+    always_b = graded(asked, asked["answer"] == "B", "base").assign(predicted="B")
+    notes = " ".join(report_of(cells, [always_b, graded(asked, first(0.7, asked), DNA.cell)]).notes)
+    assert "letter bias in base (B is 100% of replies" in notes
+    assert ("eval.protocol=text" in notes) == (protocol != "text")
+    assert "dna" not in notes
+
+
+@pytest.mark.parametrize(("count", "quoted"), [(10_160, True), (10_162, False)])
+def test_the_paper_is_quoted_only_beside_vs_tdx_itself(count, quoted):
+    report = report_of([BASE], [graded(questions(600).head(count), True, "base")], layout="vs-tdx")
+    table = tables.task_table(report, report.manifest.benchmarks[0])
+    assert ("paper: Qwen2-VL-7B" in dict(table.blocks["depth"])) == quoted
+    assert any("Chung" in note for note in table.notes) == quoted
+
+
+def test_quoted_figures_are_the_papers(shared):
+    printed = pd.read_csv(shared / "paper" / "tables.csv").query("table == 'II'").set_index(["sensor", "row"])
+    for sensor, rows in paper.FIGURES.items():
+        for name, values in rows.items():
+            assert tuple(printed.loc[(sensor, name.replace("SAFT", "Ours")), list(paper.COLUMNS)]) == values

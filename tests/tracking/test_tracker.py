@@ -1,0 +1,195 @@
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from tests.report.simulate import cell, four_cells, manifest_of, questions, steps_of, write_sweep
+from vsx_ray.config.report import MlflowSettings
+from vsx_ray.report.results import load_report
+from vsx_ray.storage import Location
+from vsx_ray.tracking import content, ui
+from vsx_ray.tracking.store import Store
+from vsx_ray.tracking.tracker import Tracker, ui_command
+
+ASKED = questions(4, ["thermal", "rgb"], ["counting", "contextual"])
+
+
+def sweep(output, cells=None, asked=ASKED, **fields):
+    folder = write_sweep(output, cells or four_cells(), asked, **fields)
+    (folder / "report.html").write(b"page")
+    (folder / "plots/time.pdf").write(b"plot")
+    return load_report(folder)
+
+
+def deliver(report, **settings):
+    tracker = Tracker(report.manifest, MlflowSettings(**settings))
+    tracker.finish(report.manifest, report)
+    assert tracker.problem is None
+    return tracker
+
+
+def runs(client, name="simulated"):
+    found = client.search_runs([client.get_experiment_by_name(name).experiment_id])
+    by_name = {run.info.run_name: run for run in found}
+    assert len(by_name) == len(found)
+    return by_name
+
+
+def history(client, run, key):
+    return sorted((metric.step, metric.value) for metric in client.get_metric_history(run.info.run_id, key))
+
+
+def files(client, run, folder=None):
+    return {file.path for file in client.list_artifacts(run.info.run_id, folder)}
+
+
+def test_a_sweep_is_a_parent_with_a_child_per_cell(output, client):
+    cells = [*four_cells(), cell("ipo", 1, 8, 0, status="failed", error="No memory")]
+    cells[3].params = {"train.lr": 2e-5, "data_hash.train": "abc"}
+    report = sweep(output, cells)
+    deliver(report)
+    found = runs(client)
+    parent, dna, failed = found["simulated"], found[cells[3].cell], found[cells[4].cell]
+    assert set(found) == {"simulated", *(one.cell for one in cells)}
+    assert dna.data.tags["mlflow.parentRunId"] == parent.info.run_id
+    assert (
+        dna.data.params.items()
+        >= {"objective": "dna", "k": "3", "train.lr": "2e-05", "data_hash.train": "abc"}.items()
+    )
+    assert dna.data.tags.items() >= {"version.torch": "2", "rgb_verdict": "inconclusive"}.items()
+    assert "test/thermal/perception" in dna.data.tags["partial_averages"]
+    for line in report.results[report.results["cell"] == cells[3].cell].itertuples():
+        assert dna.data.metrics[f"{line.benchmark}/{line.sensor}/{line.task}"] == line.accuracy
+    change = dna.data.metrics["test/score"] - found["base"].data.metrics["test/score"]
+    assert dna.data.metrics["test/score_change"] == pytest.approx(change)
+    assert history(client, dna, "train/margin") == list(enumerate(steps_of(cells[3])["margin"], 1))
+    assert "train/margin" not in found[cells[1].cell].data.metrics
+    assert [run.info.status for run in (parent, dna, failed)] == ["FAILED", "FINISHED", "FAILED"]
+    assert failed.data.tags["error"] == "No memory"
+    assert files(client, parent) == {"report.html", "plots", "settings.json"}
+    assert files(client, dna, "adapter") == {"adapter/adapter_config.json"}
+    saved = pd.read_parquet(client.download_artifacts(dna.info.run_id, "predictions.parquet"))
+    assert saved["cell"].tolist() == [cells[3].cell] * 2 * len(ASKED)
+
+
+def test_curves_appear_live_and_neither_a_resume_nor_a_rerun_repeats_anything(output, client):
+    report = sweep(output)
+    dna = report.manifest.cells[3]
+    steps = steps_of(dna).to_dict("records")
+    interrupted = Tracker(report.manifest, MlflowSettings())
+    interrupted.log_steps(dna, steps[:3])
+    interrupted.log_steps(dna, steps[:5])
+    live = runs(client)[dna.cell]
+    assert (live.info.status, len(history(client, live, "train/loss"))) == ("RUNNING", 5)
+    interrupted.stop()
+    assert {run.info.status for run in runs(client).values()} == {"KILLED"}
+
+    Tracker(report.manifest, MlflowSettings()).log_steps(dna, steps[3:8])
+    deliver(report)
+    assert deliver(report).run_id(dna) == live.info.run_id
+    assert len(runs(client)) == 5
+    assert [step for step, _ in history(client, live, "train/loss")] == list(range(1, 13))
+    assert len(history(client, live, "test/all/all")) == 1
+
+
+def test_a_changed_cell_replaces_its_run_which_returns_with_the_old_settings(output, client):
+    def dna_run(key):
+        deliver(sweep(output, [cell(), cell("dna", 3, 8, 0, key=key, params={"train.lr": key})]))
+        assert len(runs(client)) == 3
+        return runs(client)["dna k=3 n=8 seed=0"]
+
+    old, new, again = dna_run("1"), dna_run("2"), dna_run("1")
+    assert new.data.params["train.lr"] == "2"
+    assert old.info.run_id == again.info.run_id != new.info.run_id
+
+
+def test_a_cell_that_failed_and_then_succeeds_loses_its_error(output, client):
+    deliver(sweep(output, [cell(status="failed", error="No memory")]))
+    deliver(sweep(output, [cell()]))
+    base = runs(client)["base"]
+    assert (base.info.status, "error" in base.data.tags, "test/all/all" in base.data.metrics) == (
+        "FINISHED",
+        False,
+        True,
+    )
+
+
+def test_a_reused_cell_appears_in_full_in_another_sweep(output, client):
+    deliver(sweep(output))
+    deliver(sweep(output, name="second", synthetic=True))
+    before, after = runs(client)["sft n=8 seed=0"], runs(client, "second")["sft n=8 seed=0 (synthetic)"]
+    assert after.data.metrics == before.data.metrics
+    assert history(client, after, "train/loss") == history(client, before, "train/loss")
+    assert files(client, after) == {"adapter", "predictions.parquet"}
+
+
+def test_any_sensor_name_gets_a_metric_of_its_own(output, client):
+    sensors = ["IR (8%)", "IR [8%]", "..", "a/b", "x" * 300]
+    deliver(sweep(output, [cell()], questions(2, sensors, ["counting"])))
+    keys = {content.name("test", sensor, "counting") for sensor in sensors}
+    assert len(keys & runs(client)["base"].data.metrics.keys()) == len(sensors)
+
+
+def test_an_outage_is_noted_and_the_next_run_delivers_to_the_server(output, client):
+    report = sweep(output)
+    with socket.socket() as down:
+        down.bind(("127.0.0.1", 0))
+        port = down.getsockname()[1]
+        uri = f"http://me:secret@127.0.0.1:{port}"
+        tracker = Tracker(report.manifest, MlflowSettings(uri=uri))
+        assert tracker.run_id(report.manifest.cells[0]) is None
+        tracker.finish(report.manifest, report)
+    assert f"127.0.0.1:{port}" in tracker.problem
+    assert "secret" not in tracker.problem + ui_command(Location.of(output), MlflowSettings(uri=uri))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(output)  # where the server keeps the files that it is sent
+        with ui.serve(Store.of(Location.of(output), MlflowSettings()), port):
+            remote = deliver(report, uri=uri).store.open()
+            sft = runs(remote)["sft n=8 seed=0"]
+            assert len(history(remote, sft, "train/loss")) == 12
+            assert files(remote, sft) == {"adapter", "predictions.parquet"}
+
+
+def test_a_damaged_store_is_noted_and_left_as_it_is(output):
+    (output / "mlflow.db").write_bytes(b"not a database" * 100)
+    tracker = Tracker(manifest_of([], output=str(output)), MlflowSettings())
+    assert tracker.run_id(cell()) is None
+    assert "mlflow.db" in tracker.problem
+    assert (output / "mlflow.db").read_bytes() == b"not a database" * 100
+
+
+def test_two_sweeps_can_create_one_store_at_once_and_telemetry_is_off(tmp_path):
+    program = """
+import sys
+from vsx_ray.report.manifest import CellInfo, Manifest
+from vsx_ray.tracking.tracker import MlflowSettings, Tracker
+tracker = Tracker(Manifest(name=sys.argv[1], output=sys.argv[2]), MlflowSettings())
+base = CellInfo(cell="base", key="", model="", objective="base", protocol="", base="base")
+assert tracker.run_id(base), tracker.problem
+from mlflow import environment_variables as settings
+assert settings.MLFLOW_DISABLE_TELEMETRY.get() and not settings.MLFLOW_MODEL_CATALOG_URI.get()
+"""
+    unset = {key: value for key, value in os.environ.items() if not key.startswith("MLFLOW_")}
+    commands = [[sys.executable, "-c", program, name, str(tmp_path / "runs")] for name in ("one", "two")]
+    processes = [subprocess.Popen(command, env=unset, cwd=tmp_path) for command in commands]
+    assert [process.wait() for process in processes] == [0, 0]
+    client = Store.of(Location.of(tmp_path / "runs"), MlflowSettings()).open()
+    assert set(runs(client, "one")) == {"one", "base"}
+    assert set(runs(client, "two")) == {"two", "base"}
+    assert [file.name for file in tmp_path.iterdir()] == ["runs"]
+
+
+def test_which_store_is_used_and_how_to_open_it(tmp_path, monkeypatch):
+    here, bucket, default = Location.of("/my runs"), Location.of("s3://bucket/runs"), MlflowSettings()
+    assert ui_command(here, default) == "vsx ui '/my runs'"
+    local = Store.of(bucket, default).file
+    assert Path(local).is_relative_to(tmp_path)
+    assert ui_command(bucket, default) == f"vsx ui s3://bucket/runs  # on this machine: {local}"
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:9")
+    assert ui_command(here, default) == "http://127.0.0.1:9"
+    assert ui_command(here, MlflowSettings(uri="sqlite:///a.db")) == "vsx ui '/my runs' --uri sqlite:///a.db"
