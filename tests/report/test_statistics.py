@@ -132,6 +132,13 @@ def test_a_tiny_perfect_task_widens_the_average_that_it_is_half_of():
     assert low[panel.figures.index(Figure("thermal", "understanding"))] < 50
 
 
+def test_tasks_that_cancel_on_every_image_still_get_an_interval():
+    panel = panel_of(4, tasks=["counting", "position"])
+    samples = panel.resample(np.array([[1.0, 0, 0, 1, 1, 0, 0, 1]]))
+    low, high = accuracy_interval(panel, estimate(panel, samples))
+    assert low[OVERALL] < 25 < 75 < high[OVERALL]
+
+
 def test_seeds_that_disagree_widen_the_interval():
     panel = panel_of(500, tasks=["counting"])
     samples = panel.resample(np.array([np.arange(500) < count for count in (250, 300, 350)], dtype=float))

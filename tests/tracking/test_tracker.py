@@ -63,9 +63,9 @@ def test_a_sweep_is_a_parent_with_a_child_per_cell(output, client):
     assert dna.data.tags.items() >= {"version.torch": "2", "rgb_verdict": "inconclusive"}.items()
     assert "test/thermal/perception" in dna.data.tags["partial_averages"]
     for line in report.results[report.results["cell"] == cells[3].cell].itertuples():
-        assert dna.data.metrics[f"{line.benchmark}/{line.sensor}/{line.task}"] == line.accuracy
+        assert dna.data.metrics[f"{line.benchmark}/{line.sensor}/{line.task}"] == pytest.approx(line.accuracy)
     change = dna.data.metrics["test/score"] - found["base"].data.metrics["test/score"]
-    assert dna.data.metrics["test/score_change"] == pytest.approx(change)
+    assert dna.data.metrics["test/score_change"] == pytest.approx(change, abs=1e-5)
     assert history(client, dna, "train/margin") == list(enumerate(steps_of(cells[3])["margin"], 1))
     assert "train/margin" not in found[cells[1].cell].data.metrics
     assert [run.info.status for run in (parent, dna, failed)] == ["FAILED", "FINISHED", "FAILED"]

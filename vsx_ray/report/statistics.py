@@ -38,10 +38,14 @@ def estimate(panel: Panel, seeds: Sequence[Sample], *, paired: bool = False) -> 
     errors = np.array([sample.errors for sample in seeds], dtype=float)
     mean_errors = errors.mean(0)
     variance = ((panel.weights @ mean_errors) ** 2).mean(-1) + _unseen_variance(panel, mean_errors, paired)
+    # Tasks can cancel exactly, as when every image has one of two questions right.
+    variance = np.where(variance > ROUNDING, variance, _silent_variance(panel.effective_images))
     freedom = np.maximum(panel.effective_images - 1, 1)
     count = len(seeds)
+    # Weighted sums leave dust, which would make 50 into 49.99999999999999.
+    value = (100 * values.mean(0)).round(9) + 0.0
     if count == 1:
-        return Estimate(100 * values[0], 100 * np.sqrt(variance), freedom, np.full(len(freedom), np.nan))
+        return Estimate(value, 100 * np.sqrt(variance), freedom, np.full(len(freedom), np.nan))
 
     between = values.var(0, ddof=1)
     # Seeds also differ by which images they happen to get right. The bootstrap has counted that already.
@@ -50,7 +54,7 @@ def estimate(panel: Panel, seeds: Sequence[Sample], *, paired: bool = False) -> 
     total = variance + of_seeds
     # Welch-Satterthwaite: few seeds give a poor idea of their own spread.
     freedom = total**2 / (variance**2 / freedom + (between / count) ** 2 / (count - 1))
-    return Estimate(100 * values.mean(0), 100 * np.sqrt(total), freedom.clip(1), 100 * np.sqrt(between))
+    return Estimate(value, 100 * np.sqrt(total), freedom.clip(1), 100 * np.sqrt(between))
 
 
 def _unseen_variance(panel: Panel, errors: np.ndarray, paired: bool) -> np.ndarray:
@@ -58,8 +62,11 @@ def _unseen_variance(panel: Panel, errors: np.ndarray, paired: bool) -> np.ndarr
     seen = (errors**2).mean(-1)
     # One or two events are nearly as silent. For an accuracy, Wilson's interval allows for that.
     trials = np.where(seen > ROUNDING, panel.stratum_questions if paired else np.inf, panel.stratum_images)
-    floor = np.minimum(UNSEEN_EVENTS / trials, 0.5) ** 2
-    return panel.weights**2 @ np.maximum(floor - seen, 0)
+    return panel.weights**2 @ np.maximum(_silent_variance(trials) - seen, 0)
+
+
+def _silent_variance(trials: np.ndarray) -> np.ndarray:
+    return np.minimum(UNSEEN_EVENTS / trials, 0.5) ** 2
 
 
 def accuracy_interval(panel: Panel, accuracy: Estimate) -> tuple[np.ndarray, np.ndarray]:

@@ -18,7 +18,6 @@ from vsx_ray.report.rows import BASE, SFT
 TIED, SIGNIFICANT, PARTIAL = "†", "*", "‡"
 SENSOR_ORDER = ["thermal", "depth", "xray"]
 BOLD = "Bold: the best."
-MARKS = f"{BOLD} {TIED} Cannot be told apart from the best."
 DIFFERENT = f"{SIGNIFICANT} Not zero, after a correction for multiple comparisons that the intervals lack."
 COMPARISON_TITLES = {
     "objective": "Objectives at equal k and n",
@@ -60,6 +59,11 @@ def evaluated(report: Report) -> list[BenchmarkInfo]:
     return [one for one in report.manifest.benchmarks if one.name in names and not one.blind_of]
 
 
+def marks(report: Report) -> str:
+    by_base = len({row.first.base for row in report.rows}) > 1 and not all(row.is_base for row in report.rows)
+    return f"{BOLD} {TIED} Cannot be told apart from the best." + " Both within one base model." * by_base
+
+
 def publication_tables(report: Report) -> Iterator[Table]:
     for benchmark in evaluated(report):
         if has_paper_tasks(benchmark):
@@ -78,7 +82,7 @@ def task_table(report: Report, benchmark: BenchmarkInfo) -> Table:
     columns |= {task: task for task in sorted(tasks - {*ours, ALL})} | {ALL: "All"}
     sensors = sorted(set(lines["sensor"]), key=sensor_order)
     table = Table(_title(report, benchmark, "accuracy by sensor and task"), columns, {})
-    table.notes.append(f"Percent, with 95% intervals over images{_and_seeds(lines)}. {MARKS}")
+    table.notes.append(f"Percent, with 95% intervals over images{_and_seeds(lines)}. {marks(report)}")
 
     is_published = benchmark.layout == "vs-tdx" and lines["questions"].max() == paper.QUESTIONS
     for sensor in sensors[:1] if len(sensors) == 2 else sensors:
@@ -142,7 +146,7 @@ def overview_table(report: Report, benchmark: BenchmarkInfo) -> Table:
     size = f"{first['questions']:,} questions on {first['images']:,} images; " if same else ""
     notes = [
         f"{size}chance is {first['chance']:.1f}%. Percent and paired differences in points, with 95% "
-        f"intervals over images{_and_seeds(lines)}. {MARKS} {DIFFERENT if BASE in columns else ''}".strip()
+        f"intervals over images{_and_seeds(lines)}. {marks(report)}" + f" {DIFFERENT}" * (BASE in columns)
     ]
     if trained.any() and "seeds" not in columns:
         notes.append("Each row has one seed, so the noise of training is not included.")

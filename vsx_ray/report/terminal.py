@@ -10,14 +10,15 @@ from rich.text import Text
 
 from vsx_ray.report.analysis import has_paper_tasks
 from vsx_ray.report.results import Report
-from vsx_ray.report.tables import BOLD, MARKS, Entry, Table, evaluated, overview_table, task_table
+from vsx_ray.report.tables import BOLD, Entry, Table, evaluated, marks, overview_table, task_table
 
 SHORT_HEADINGS = {
     "existence": "Exist", "counting": "Count", "position": "Posit", "description": "Descr",
     "perception": "PERC", "contextual": "Contx", "sensor_understanding": "Sensr", "understanding": "UNDR",
     "unreadable": "Unread.\n%", "blind": "Gain when\nblind", "picture": "Gain from\npicture",
 }  # fmt: skip
-NAME_WIDTH = 30
+# Longer names are wrapped where that makes room for the figures.
+NAME_WIDTH = 20
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -26,7 +27,7 @@ def show(report: Report, console: Console) -> None:
         if has_paper_tasks(benchmark):
             table = task_table(report, benchmark)
             table.notes[0] = (
-                f"Percent; PERC and UNDR are the paper's averages. Intervals: report.html. {MARKS}"
+                f"Percent; PERC and UNDR are the paper's averages. Intervals: report.html. {marks(report)}"
             )
             _print(table, console, intervals=False)
         _print(overview_table(report, benchmark), console, intervals=True)
@@ -46,7 +47,8 @@ def _print(table: Table, console: Console, *, intervals: bool) -> None:
         key: 1 + max(map(len, "\n".join([heading, *_column(lines, key, intervals)]).split("\n")))
         for key, heading in headings.items()
     }
-    name_width = min(max(len(name) for name in [*table.blocks, *(name for name, _ in lines)]), NAME_WIDTH)
+    longest = max(len(name) for name in [*table.blocks, *(name for name, _ in lines)])
+    name_width = min(longest, max(NAME_WIDTH, console.width - sum(widths.values()) - 1))
     for keys in _pages(widths, console.width - name_width - 1):
         printed = RichTable(box=box.SIMPLE_HEAD, padding=0, show_edge=False)
         printed.add_column(max_width=name_width, overflow="fold")

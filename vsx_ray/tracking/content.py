@@ -73,7 +73,9 @@ def result_metrics(report: Report, cell: CellInfo) -> dict[str, float]:
         metrics[name(line["benchmark"], figure)] = line["score"]
         metrics[name(line["benchmark"], f"{figure}_change")] = line["score_change"]
     return {
-        key: float(value) for key, value in metrics.items() if value is not None and not math.isnan(value)
+        key: round(float(value), 6)
+        for key, value in metrics.items()
+        if value is not None and not math.isnan(value)
     }
 
 
