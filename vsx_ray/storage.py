@@ -42,6 +42,10 @@ class Location:
     @classmethod
     def of(cls, place: str | os.PathLike[str]) -> "Location":
         text = os.fspath(place).removeprefix("file://")
+        if "://" in text and urlsplit(text).password:
+            raise VsxError(
+                "A storage URI is written into results, so it may hold no secret. Use the environment."
+            )
         return cls(text if "://" in text else os.path.abspath(Path(text).expanduser()))  # noqa: PTH100
 
     def __truediv__(self, name: str) -> "Location":

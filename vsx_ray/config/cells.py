@@ -26,7 +26,7 @@ class Recipe:
     @classmethod
     def of(cls, train: TrainSettings) -> "Recipe":
         objective = OBJECTIVES[train.objective]
-        values = {name: getattr(train, name) for name in TrainSettings.model_fields} | {
+        values: dict[str, Any] = {name: getattr(train, name) for name in TrainSettings.model_fields} | {
             "k": (train.k or objective.default_k) if objective.preference else None,
             "lora_alpha": train.lora_alpha or train.lora_rank,
             "lora_targets": sorted(set(train.lora_targets)),

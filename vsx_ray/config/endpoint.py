@@ -37,7 +37,7 @@ class Endpoint(Section):
     # Whether a reply that stays empty is the model's answer, and not a failure.
     accept_empty: bool = False
     # More fields for each request, such as `reasoning_effort`.
-    extra: dict[str, JsonValue] = {}  # noqa: RUF012
+    extra: dict[str, JsonValue] = {}
 
     @model_validator(mode="before")
     @classmethod

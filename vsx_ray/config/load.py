@@ -75,7 +75,7 @@ def _schema() -> type[SweepFile]:
     """The sweep file with one block for each registered objective."""
     fields: dict[str, Any] = {name: (item.settings, item.settings()) for name, item in OBJECTIVES.items()}
     fields["objective"] = (Literal[(*OBJECTIVES, BASE)], TrainSettings.model_fields["objective"].default)
-    train = create_model("Train", __base__=TrainSettings, **fields)
+    train: Any = create_model("Train", __base__=TrainSettings, **fields)
     return create_model("File", __base__=SweepFile, train=(train | None, None))
 
 

@@ -12,7 +12,7 @@ from vsx_ray.storage import Location, digest
 
 
 def _copy_of(picture: Picture, cache: Location) -> Location:
-    return cache / "images" / picture.content
+    return cache / "images" / str(picture.content)
 
 
 def stage(pictures: Iterable[Picture], cache: Location) -> None:

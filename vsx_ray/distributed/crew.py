@@ -78,7 +78,7 @@ class Crew:
                 run_config=RunConfig(
                     name=self._name,
                     storage_path=setting.scratch,
-                    failure_config=FailureConfig(max_preemption_failures=0),
+                    failure_config=FailureConfig(max_preemption_failures=0),  # type: ignore[call-arg]
                 ),
             ).fit()
         except Exception as error:

@@ -92,7 +92,7 @@ def run_tasks(
     # A block for each task, or one actor would take them all. Reading them needs no CPU that an actor holds.
     rows = ray.data.from_items([{"id": index} for index in range(len(tasks))], override_num_blocks=len(tasks))
     results = rows.map(
-        _Actor,  # type: ignore[arg-type]
+        _Actor,
         fn_constructor_args=(tasks, demand, cache, mark),
         # With a minimum of one, the pool never holds some workers while it waits for others.
         compute=ray.data.ActorPoolStrategy(

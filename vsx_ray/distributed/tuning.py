@@ -17,9 +17,9 @@ _ATTEMPTS = 4
 class _Trial(tune.Trainable):
     """Tune reuses this actor for later cells, and with it the crew."""
 
-    def setup(
+    def setup(  # type: ignore[override]
         self, config: dict[str, Any], setting: Setting, jobs: dict[str, tuple[TrainingJob, Demand]]
-    ) -> None:  # type: ignore[override]
+    ) -> None:
         self._setting, self._jobs = setting, jobs
         self._crew: Crew | None = None
 
@@ -59,7 +59,7 @@ def train_all(setting: Setting, jobs: list[tuple[TrainingJob, Demand]], at_once:
     trainable = tune.with_parameters(
         _Trial, setting=setting, jobs={job.id: (job, demand) for job, demand in jobs}
     )
-    results = tune.Tuner(
+    results: Any = tune.Tuner(
         tune.with_resources(trainable, tune.PlacementGroupFactory([beside_the_driver()])),
         param_space={"cell": tune.grid_search([job.id for job, _ in jobs])},
         tune_config=tune.TuneConfig(max_concurrent_trials=at_once, reuse_actors=True),

@@ -51,7 +51,8 @@ class Path(ABC):
 
 def runs(costs: Sequence[int], budget: int) -> list[slice]:
     """Consecutive runs whose costs stay within the budget. A larger item has a run to itself."""
-    starts, spent = [], 0
+    starts: list[int] = []
+    spent = 0
     for index, cost in enumerate(costs):
         if not starts or spent + cost > budget:
             starts.append(index)

@@ -57,6 +57,7 @@ def run(sweep: Sweep, command: str = "") -> Manifest:
             with _Watcher(console, plan, manifest, tracker) as watcher:
                 _work_off(backlog, watcher)
         except KeyboardInterrupt:
+            tracker.stop()
             gather(plan, manifest, backlog.errors)
             console.print("Stopped. Run the same command to continue from here.")
             raise

@@ -44,7 +44,7 @@ class Family:
 
     def expand(self, tokens: Ints, pictures: Sequence[Ints]) -> Ints:
         """`tokens` with each picture's own tokens where the processor would put them."""
-        slots = np.flatnonzero(tokens == self.model.config.image_token_id)
+        slots = np.flatnonzero(tokens == self.model.config.image_token_id).tolist()
         pieces, start = [], 0
         for slot, picture in zip(slots, pictures, strict=True):
             pieces += [tokens[start:slot], picture]
