@@ -11,6 +11,7 @@ from PIL import Image
 
 from tests import tiny
 from vsx_ray.api import load_sweep
+from vsx_ray.config.objectives import OBJECTIVES
 from vsx_ray.data.sampling import batches, sample
 from vsx_ray.errors import VsxError
 from vsx_ray.study.plan import Plan
@@ -112,6 +113,19 @@ def test_changed_content_is_never_reused(folder, change, stale):
 def test_unsound_data_is_refused_before_training(folder, override, message):
     with pytest.raises(VsxError, match=message):
         identities(override)
+
+
+def test_editing_a_plugin_objective_changes_its_identity(folder, monkeypatch):
+    monkeypatch.setitem(OBJECTIVES, "own", OBJECTIVES["sft"])  # so that the registration is undone
+
+    def identity_with(scale):
+        Path("own.py").write_text(
+            f"from vsx_ray.api import *\nSCALE = {scale}\n"
+            "register_objective(Objective('own', lambda scores, _: SCALE * margins(scores.logprob)))"
+        )
+        return identities("plugins=[own.py]", "train.objective=own")
+
+    assert identity_with(1) == identity_with(1) != identity_with(2)
 
 
 def test_a_leak_is_found_by_pixels_under_another_name_and_format(folder):

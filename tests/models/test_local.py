@@ -17,7 +17,7 @@ from tests.loaded import (
     whole_pass,
 )
 from vsx_ray.errors import VsxError
-from vsx_ray.models.attention import matmul_attention
+from vsx_ray.models import attention
 from vsx_ray.models.families.qwen2_vl import Qwen2VL
 from vsx_ray.models.interface import Continuations, Prompt
 from vsx_ray.models.local import LocalModel
@@ -151,8 +151,18 @@ def test_matmul_attention_is_attention():
     )
     mask = torch.where(torch.rand(1, 1, 5, 9) < 0.3, -1e30, 0).bfloat16()
     expected = torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, enable_gqa=True)
-    found, _ = matmul_attention(torch.nn.Module(), query, key, value, mask)
+    found, _ = attention.matmul_attention(torch.nn.Module(), query, key, value, mask)
     torch.testing.assert_close(found.transpose(1, 2), expected, atol=0.03, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without torch.compile")
+def test_block_sparse_attention_gives_the_dense_likelihoods(tiny_model, questions, monkeypatch):
+    model, used = load(tiny_model("qwen2-vl")), []
+    dense = model.likelihoods(asked(questions))
+    monkeypatch.setattr(attention, "SPARSE_FROM", 129)  # more than one block
+    monkeypatch.setattr(attention, "sparse_works", lambda *_: used.append(True) or True)
+    torch.testing.assert_close(torch.tensor(model.likelihoods(asked(questions))), torch.tensor(dense))
+    assert used
 
 
 def test_loading_needs_no_ray_mlflow_or_deepspeed_and_fetches_no_kernel(tiny_model):

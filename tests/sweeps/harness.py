@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -85,7 +86,7 @@ class Site(ExitStack):
         }
 
     def start(self, *command, cwd=None, **variables):
-        log = self.enter_context(tempfile.NamedTemporaryFile("w+", dir=self.folder, suffix=".log"))
+        log = self.enter_context((self.folder / f"{uuid.uuid4()}.log").open("w"))
         process = subprocess.Popen(
             list(map(str, command)),
             cwd=cwd or self.folder,

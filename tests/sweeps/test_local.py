@@ -78,10 +78,9 @@ def test_files_follow_the_public_layout_and_agree(swept):
         pd.read_csv(swept.folder / "results.csv"),
         pd.read_parquet(swept.folder / "predictions.parquet"),
     )
-    assert {*["cell", "objective", "k", "n", "seed", "benchmark", "sensor", "task", "accuracy", "questions", "ci_low", "ci_high"]} <= {
-        *results
-    }
-    assert {*["cell", "benchmark", "id", "sensor", "task", "reply", "predicted", "correct"]} <= {*predictions}
+    figures = {"accuracy", "questions", "ci_low", "ci_high"}
+    assert {"cell", "objective", "k", "n", "seed", "benchmark", "sensor", "task"} | figures <= {*results}
+    assert {"cell", "benchmark", "id", "sensor", "task", "reply", "predicted", "correct"} <= {*predictions}
     keys = ["cell", "benchmark", "sensor", "task"]
     counted = predictions.groupby(keys).correct.mean() * 100
     assert len(counted) == 5 * 2 * 2 * 3

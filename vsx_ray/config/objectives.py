@@ -14,7 +14,7 @@ class Objective:
     """What is added to the SFT term.
 
     `preference(scores, settings)` returns one loss per question and negative. `revision` is part of a
-    cell's identity: change it whenever the function changes.
+    cell's identity: change it whenever what the function returns changes.
     """
 
     name: str

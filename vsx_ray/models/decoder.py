@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from transformers import Cache
 
+from vsx_ray.models import attention
 from vsx_ray.models.trie import Ints, Trie
 
 
@@ -32,18 +33,24 @@ class Decoder:
         self, embeddings: Tensor, positions: Ints, trie: Trie, cache: Cache | None = None
     ) -> Tensor:
         """Hidden states, with each node attending to its ancestors."""
-        nodes = torch.arange(len(trie), device=self._device)
-        visible = (nodes <= nodes[:, None]) & (nodes[:, None] < self.tensor(trie.ends))
-        return self.read(embeddings, positions, visible, cache)
+        ends = self.tensor(trie.ends)
+        sparse = cache is None and len(trie) >= attention.SPARSE_FROM
+        sparse = sparse and self._layers.config._attn_implementation == attention.NAME
+        if sparse and attention.sparse_works(self._device, embeddings.dtype):
+            return self._run(embeddings, positions, attention.ancestor_blocks(ends), None)
+        return self.read(embeddings, positions, attention.ancestors(ends), cache)
 
     def read(self, embeddings: Tensor, positions: Ints, visible: Tensor, cache: Cache | None) -> Tensor:
         # An additive mask means the same to eager attention as to SDPA; a boolean one does not.
         mask = torch.zeros(visible.shape, dtype=embeddings.dtype, device=self._device)
         mask.masked_fill_(~visible, torch.finfo(mask.dtype).min)
+        return self._run(embeddings, positions, mask[None, None], cache)
+
+    def _run(self, embeddings: Tensor, positions: Ints, mask: Any, cache: Cache | None) -> Tensor:
         output = self._layers(
             inputs_embeds=embeddings[None],
             position_ids=self.tensor(positions).unsqueeze(-2),
-            attention_mask=mask[None, None],
+            attention_mask=mask,
             cache=cache,
             use_cache=cache is not None,
         )

@@ -10,7 +10,6 @@ from torch import nn
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, BitsAndBytesConfig
 
 from vsx_ray.errors import VsxError, nearest
-from vsx_ray.models.attention import speed_up_on_cpu
 from vsx_ray.models.source import Source
 
 # Shipped sweeps set these for one family, and have to run with a model of another.
@@ -39,7 +38,7 @@ def load_processor(source: Source) -> tuple[Any, dict[str, Any]]:
 
 def load_weights(source: Source, device: torch.device, shardable: bool = False) -> Any:
     """The frozen model, without dropout. `shardable` stores 4-bit weights in a type that ZeRO-3 can split."""
-    _import_bitsandbytes()
+    import_bitsandbytes()
     settings = source.settings
     if source.is_folder and not Path(source.name).is_dir():
         raise VsxError(f"The folder {source.name} is not on every node. Mount it on all, or use a hub name.")
@@ -66,7 +65,6 @@ def load_weights(source: Source, device: torch.device, shardable: bool = False) 
         **source.pretrained, dtype=dtype, device_map={"": device}, **options
     )
     _keep_nf4_trainable(model)
-    speed_up_on_cpu(model)
     return model.eval().requires_grad_(False)
 
 
@@ -131,7 +129,7 @@ def _keep_nf4_trainable(model: nn.Module) -> None:
             module.support_avx512bf16_for_cpu = False  # type: ignore[assignment]
 
 
-def _import_bitsandbytes() -> None:
+def import_bitsandbytes() -> None:
     # On AVX512-BF16 CPUs its import downloads and loads a binary kernel, if it can import `kernels`.
     if "bitsandbytes" in sys.modules:
         return

@@ -10,7 +10,7 @@ from peft.tuners.lora import LoraLayer
 
 from vsx_ray.config.schema import ModelSettings
 from vsx_ray.data.record import Picture
-from vsx_ray.models import decoding
+from vsx_ray.models import attention, decoding
 from vsx_ray.models.adapters import read_adapter
 from vsx_ray.models.chat import Chat
 from vsx_ray.models.families import family_of
@@ -34,6 +34,8 @@ class LocalModel:
         self.family = family_of(model.config.model_type)(model, processor)
         self.chat = Chat(self.family, options, cache)
         folder = source.features(cache) if cache else None
+        if self.family.model_types and source.settings.fast_path:
+            attention.install(model)
         self.features = Features(self.family, self.chat, folder)
         self.plain = PlainPath(self.family, self.chat)
         self.plain_reason = (

@@ -1,0 +1,242 @@
+"""Qwen2-VL-7B's shape with random weights: checks the fast path against the plain one, and times both.
+
+    python -m tests.speed.gpu [--tiny]
+
+It downloads nothing, and needs neither Ray, MLflow nor DeepSpeed. The base is NF4 if bitsandbytes is installed.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from importlib.util import find_spec
+
+import numpy as np
+import torch
+from PIL import Image
+from transformers import AutoModelForImageTextToText
+
+from tests import tiny
+from tests.loaded import attach_random_adapter, loss_and_gradient, recipe, relative_gap
+from vsx_ray.config.schema import ModelSettings
+from vsx_ray.config.sensors import Display
+from vsx_ray.data.record import Picture, Question
+from vsx_ray.models import attention
+from vsx_ray.models.interface import Continuations, Prompt
+from vsx_ray.models.loading import dequantise, language_layers
+from vsx_ray.models.local import LocalModel, best_device
+from vsx_ray.models.source import Source
+from vsx_ray.storage import Location
+from vsx_ray.training.memory import activations_fit, recomputing
+from vsx_ray.training.step import Pass, PassLoss, exchanges_of
+
+LANGUAGE = {
+    "vocab_size": 152064,
+    "hidden_size": 3584,
+    "intermediate_size": 18944,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 28,
+    "num_key_value_heads": 4,
+    "max_position_embeddings": 32768,
+    "initializer_range": 0.02,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [16, 24, 24]},
+}
+VISION = {"depth": 32, "embed_dim": 1280, "hidden_size": 3584, "num_heads": 16, "initializer_range": 0.02}
+# Each of these is one token, so that lengths are like those of real questions.
+WORDS = [word for word in tiny.WORDS.split() if word.isalpha() and word.islower()]
+PAPER_TRAINING, PAPER_EVALUATION = 3600, 10160
+
+
+def build(small, device, cache):
+    processor, config = (
+        tiny.qwen(2) if small else tiny.qwen(2, LANGUAGE, VISION, patch=14, max_pixels=512 * 512)
+    )
+    torch.manual_seed(0)
+    with device:
+        model = (
+            AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16).eval().requires_grad_(False)
+        )
+    quantised = bool(find_spec("bitsandbytes"))
+    if quantised:
+        quantise(model, device)
+    settings = ModelSettings(name="random", quantization="nf4" if quantised else "none")
+    return LocalModel(model, processor, Source(settings, "random", "random", {}), {}, cache)
+
+
+def quantise(model, device):
+    from vsx_ray.models.loading import import_bitsandbytes
+
+    import_bitsandbytes()
+    from bitsandbytes.nn import Linear4bit, Params4bit
+
+    for name in list(language_layers(model)):
+        layer = model.get_submodule(name)
+        packed = Linear4bit(
+            layer.in_features, layer.out_features, False, torch.bfloat16, quant_type="nf4", device="meta"
+        )
+        packed.weight = Params4bit(
+            layer.weight.data, requires_grad=False, quant_type="nf4", module=packed
+        ).to(device)
+        packed.bias, packed.support_avx512bf16_for_cpu = layer.bias, False
+        model.set_submodule(name, packed.eval())
+    model.is_loaded_in_4bit = True
+
+
+def make_examples(folder, images):
+    """Six questions of 15 tokens an image, each with four answers of 10."""
+    random = np.random.default_rng(0)
+
+    def words(count):
+        return " ".join(random.choice(WORDS, count))
+
+    examples = []
+    for index in range(images):
+        file = folder / f"{index}.png"
+        Image.fromarray(random.integers(0, 256, (16, 20, 3), dtype=np.uint8)).resize((640, 512)).save(
+            file.uri
+        )
+        picture = Picture(file, Display(), str(index))
+        rows = [(words(15), words(10), (words(10), words(10), words(10))) for _ in range(6)]
+        examples.append(tuple(Question(f"{index}", picture, "thermal", "existence", *row) for row in rows))
+    return examples
+
+
+def seconds(function, device):
+    wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+    wait()
+    started = time.perf_counter()
+    function()
+    wait()
+    return time.perf_counter() - started
+
+
+def matrix_rate(size, device):
+    matrix = torch.randn(size, size, device=device, dtype=torch.bfloat16)
+    times = [seconds(lambda: [matrix @ matrix for _ in range(10)], device) for _ in range(3)]
+    return 20 * size**3 / min(times)
+
+
+def peak_gigabytes(device):
+    if device.type != "cuda":
+        return None
+    peak = torch.cuda.max_memory_allocated() / 1e9
+    torch.cuda.reset_peak_memory_stats()
+    return peak
+
+
+def time_training(model, plan, examples, weights, rate):
+    """Steps of four images. The first is not timed: it compiles kernels."""
+    loss, device = PassLoss(model, plan), model.model.device
+    trainable = [weight for weight in model.adapter.parameters() if weight.requires_grad]
+    optimiser, steps = torch.optim.AdamW(trainable, 2e-5, fused=True), []
+    for start in range(0, len(examples), 4):
+        exchanges = exchanges_of(model, examples[start : start + 4])
+        runs = model.path.passes(exchanges, model.pass_tokens)
+        steps.append([Pass(exchanges[run], 1 / len(exchanges)) for run in runs])
+
+    def run(chosen):
+        for passes in chosen:
+            for batch in passes:
+                loss(batch).backward()
+            optimiser.step()
+            optimiser.zero_grad()
+
+    costs = [[model.path.cost(batch.exchanges) for batch in passes] for passes in steps]
+    recompute = not activations_fit(model.model, max(map(max, costs)), sum(map(torch.numel, trainable)))
+    peak_gigabytes(device)
+    with recomputing(model.model, recompute):
+        run(steps[:1])
+        elapsed = seconds(lambda: run(steps[1:]), device)
+    tokens = sum(map(sum, costs[1:]))
+    return {
+        "questions_per_second": 6 * (len(examples) - 4) / elapsed,
+        "tokens_per_second": tokens / elapsed,
+        # A frozen weight costs two operations forward and two backward.
+        "share_of_matrix_rate": 4 * weights * tokens / elapsed / rate,
+        "peak_gb": peak_gigabytes(device),
+        "recomputing": recompute,
+    }
+
+
+def time_evaluation(model, examples, weights, rate):
+    """Three questions on every two images, as in VS-TDX. Random weights never stop, so replies are cut at 4 tokens."""
+    device, figures = model.model.device, {}
+    questions = [one for index, example in enumerate(examples) for one in example[: 1 + index % 2]]
+    prompts = [
+        Prompt(one.id, (one.picture, " ".join([one.question, one.answer, *one.negatives])))
+        for one in questions
+    ]
+    tokens = model.path.cost([[model.chat.opening(prompt)] for prompt in prompts])
+    letters = [Continuations(prompt, tuple("ABCD"), ends_turn=False) for prompt in prompts]
+    for name, run in {
+        "generate": lambda: model.generate(prompts, 4),
+        "letter": lambda: model.likelihoods(letters),
+    }.items():
+        run()
+        peak_gigabytes(device)
+        elapsed = seconds(run, device)
+        figures[name] = {
+            "questions_per_second": len(prompts) / elapsed,
+            "tokens_per_second": tokens / elapsed,
+            "share_of_matrix_rate": 2 * weights * tokens / elapsed / rate,
+            "peak_gb": peak_gigabytes(device),
+        }
+    return figures
+
+
+def measure(small):
+    device, plan = best_device(), recipe(lora_rank=4 if small else 64)
+    rate = matrix_rate(256 if small else 8192, device)
+    with tempfile.TemporaryDirectory() as scratch:
+        model, examples = (
+            build(small, device, Location.of(scratch)),
+            make_examples(Location.of(scratch), 8 if small else 128),
+        )
+        assert model.plain_reason is None, model.plain_reason
+        weights = sum(
+            layer.in_features * layer.out_features for layer in language_layers(model.model).values()
+        )
+        encoding = seconds(lambda: model.prepare(example[0].picture for example in examples), device)
+        attach_random_adapter(model, plan, scale=0.002)
+
+        fast, batch = model.path, Pass(exchanges_of(model, [example[:1] for example in examples[:2]]), 0.5)
+        found = loss_and_gradient(model, plan, batch)
+        model.path = model.plain
+        with recomputing(model.model, True):
+            gaps = [
+                relative_gap(*pair) for pair in zip(found, loss_and_gradient(model, plan, batch), strict=True)
+            ]
+        # The probe has compared the paths tightly in fp32. This is bf16, where rounding alone gives a few percent.
+        assert gaps[0] < 0.02 and gaps[1] < 0.3, gaps
+        del found
+        model.adapter.zero_grad()
+        plain = time_training(model, plan, examples[:12], weights, rate)
+        model.path = fast
+        training = time_training(model, plan, examples[:64], weights, rate)
+
+        model.detach()
+        if model.source.settings.quantization == "nf4":
+            dequantise(model.model)
+        attach_random_adapter(model, plan, scale=0.002)
+        evaluation = time_evaluation(model, examples, weights, rate)
+    cell = PAPER_TRAINING / training["questions_per_second"]
+    return {
+        "device": torch.cuda.get_device_name() if device.type == "cuda" else "cpu",
+        "quantization": model.source.settings.quantization,
+        "matrix_teraflops": rate / 1e12,
+        "flex_attention": attention.sparse_works(device, torch.bfloat16),
+        "bf16_gap": dict(zip(["loss", "gradient"], gaps, strict=True)),
+        "images_encoded_per_second": len(examples) / encoding,
+        "training": training,
+        "plain_training": plain,
+        "training_speedup": training["questions_per_second"] / plain["questions_per_second"],
+        "evaluation": evaluation,
+        "paper_cell_seconds_extrapolated": cell
+        + PAPER_EVALUATION / evaluation["generate"]["questions_per_second"],
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tiny", action="store_true", help="a size that a CPU runs in seconds")
+    print(json.dumps(measure(parser.parse_args().tiny), indent=2))

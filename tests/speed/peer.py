@@ -1,0 +1,93 @@
+"""The same work with TRL and a batched `generate` loop: same base, precision, LoRA and data."""
+
+import tempfile
+
+import torch
+from datasets import Dataset
+from peft import LoraConfig
+from transformers import AutoModelForImageTextToText, AutoProcessor, BitsAndBytesConfig
+
+from vsx_ray.data.images import render
+from vsx_ray.models.loading import import_bitsandbytes
+
+MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+RANK, LR, IMAGES_A_STEP = 16, 3e-4, 2
+LOSSES = {"dpo": "sigmoid", "ipo": "ipo"}
+
+
+def load(attention):
+    import_bitsandbytes()
+    nf4 = BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=torch.bfloat16,
+        llm_int8_skip_modules=["model.vision_model", "model.connector", "lm_head"],
+    )
+    model = AutoModelForImageTextToText.from_pretrained(
+        MODEL,
+        dtype=torch.bfloat16,
+        quantization_config=nf4,
+        attn_implementation=attention,
+        device_map={"": "cpu"},
+    )
+    for module in model.modules():
+        module.support_avx512bf16_for_cpu = False  # or gradients are zero after a reference pass
+    return model, AutoProcessor.from_pretrained(MODEL, do_image_splitting=False)
+
+
+def row_of(question, objective):
+    """Text rather than messages, so that TRL scores the same tokens as we do."""
+    row = {"images": [render(question.picture)]}
+    row["prompt"] = f"<|im_start|>User:<image>{question.question}<end_of_utterance>\nAssistant:"
+    right, wrong = (f" {answer}<end_of_utterance>" for answer in (question.answer, question.negatives[0]))
+    return row | ({"completion": right} if objective == "sft" else {"chosen": right, "rejected": wrong})
+
+
+def trainer(model, processor, examples, objective, batch):
+    from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
+
+    rows = [row_of(question, objective) for example in examples for question in example]
+    options = {
+        "output_dir": tempfile.gettempdir(),
+        "per_device_train_batch_size": batch,
+        "gradient_accumulation_steps": max(IMAGES_A_STEP * len(examples[0]) // batch, 1),
+        "num_train_epochs": 1,
+        "learning_rate": LR,
+        "lr_scheduler_type": "constant",
+        "max_length": None,
+        "use_cpu": True,
+        "bf16": True,
+        "activation_checkpointing": False,
+        "save_strategy": "no",
+        "report_to": [],
+        "disable_tqdm": True,
+    }
+    lora = LoraConfig(r=RANK, lora_alpha=RANK, target_modules=r".*text_model.*_proj")
+    shared = {"train_dataset": Dataset.from_list(rows), "processing_class": processor, "peft_config": lora}
+    if objective == "sft":
+        return SFTTrainer(model, args=SFTConfig(**options), **shared)
+    return DPOTrainer(
+        model, args=DPOConfig(loss_type=[LOSSES[objective], "sft"], beta=0.1, **options), **shared
+    )
+
+
+def first_loss(made):
+    """The loss of the first question, before any step."""
+    with torch.no_grad():
+        return float(made.compute_loss(made.model, made.data_collator([made.train_dataset[0]])))
+
+
+@torch.no_grad()
+def generate(model, processor, requests, batch):
+    replies = []
+    for start in range(0, len(requests), batch):
+        prompts = [request.prompt for request in requests[start : start + batch]]
+        texts = [
+            f"<|im_start|>User:<image>{prompt.parts[1]}<end_of_utterance>\nAssistant:" for prompt in prompts
+        ]
+        images = [[render(prompt.pictures[0])] for prompt in prompts]
+        inputs = processor(text=texts, images=images, padding=True, padding_side="left", return_tensors="pt")
+        output = model.generate(**inputs, do_sample=False, max_new_tokens=requests[0].max_new_tokens)
+        replies += processor.batch_decode(output[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+    return replies
