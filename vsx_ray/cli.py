@@ -1,5 +1,6 @@
 """The `vsx` command."""
 
+import gc
 import sys
 from importlib import import_module
 
@@ -35,6 +36,7 @@ for name in COMMANDS:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    gc.set_threshold(100_000)  # large imports are a fifth quicker without constant collections
     try:
         app(arguments, prog_name="vsx")
     except (VsxError, OSError) as error:

@@ -115,6 +115,21 @@ def test_unsound_data_is_refused_before_training(folder, override, message):
         identities(override)
 
 
+def test_table3_shares_its_k3_cell_and_its_base_with_table6(folder):
+    def work(table, n):
+        small = [
+            "model.name=model",
+            "output=out",
+            "train.data=data/train.jsonl",
+            "eval.benchmarks.vs-tdx=data/test.jsonl",
+        ]
+        return Plan.of(load_sweep(Path(__file__).parents[2] / "sweeps" / table, [*small, n])).work
+
+    done = {one.replies for one in work("table6.yaml", "grid.train.n=[3,1]")}
+    left = [one.cell.name for one in work("table3.yaml", "train.n=3") if one.replies not in done]
+    assert left == ["dna k=1 n=3 seed=0", "dna k=2 n=3 seed=0"]
+
+
 def test_editing_a_plugin_objective_changes_its_identity(folder, monkeypatch):
     monkeypatch.setitem(OBJECTIVES, "own", OBJECTIVES["sft"])  # so that the registration is undone
 

@@ -1,15 +1,22 @@
-"""Runs too long for CI: `python -m tests.sweeps.endurance kills` and `... cells`."""
+"""Runs too long for CI: `python -m tests.sweeps.endurance kills`, `together`, `cells` or `tables`."""
 
+import json
 import random
 import sys
 import tempfile
+import threading
 import time
+from http.server import ThreadingHTTPServer
 
+import numpy as np
 import pandas as pd
 import psutil
 
 from tests import tiny
-from tests.sweeps.harness import Site, family, finish, kill, titled, write_sweep
+from tests.evaluation.samples import embedded, parquet, vs_tdx_row
+from tests.evaluation.test_layouts import mmbench_rows, mme_rows
+from tests.evaluation.test_served import Handler
+from tests.sweeps.harness import ROOT, Site, adapters, cell_runs, family, finish, kill, titled, write_sweep
 from tests.sweeps.test_faults import Rig
 
 TITLES = {
@@ -67,6 +74,29 @@ def kills(model, count=30, seed=0):
     )
 
 
+def together(model):
+    """Two sweeps at once on one output, wanting the same cells, end as one does alone."""
+    with Site() as site:
+        settings = {
+            "train": {"epochs": 30},
+            "resources": {"checkpoint_seconds": 0.1, "max_cells": 1, "eval_workers": 1},
+        }
+        command = [
+            "vsx",
+            "sweep",
+            write_sweep(site.folder, model, grid={"train.objective": ["dpo", "dna"]}, **settings),
+        ]
+        for driver in [site.start(*command, "output=both", f"name={name}") for name in "ab"]:
+            finish(driver)
+        site.run(*command, "output=alone")
+        for name in "ab":
+            folders = site.folder / "both" / name, site.folder / "alone" / "s"
+            np.testing.assert_equal(*map(adapters, folders))
+            assert len({(folder / "results.csv").read_text() for folder in folders}) == 1
+            assert len(cell_runs(f"sqlite:///{site.folder}/both/mlflow.db", name)[1]) == 3
+    print("Both sweeps ended as the one alone.")
+
+
 def cells(model, count=200):
     with Site() as site:
         grid = {"train.objective": ["sft", "dpo", "simpo", "dna"], "train.seed": list(range(count // 4))}
@@ -83,13 +113,67 @@ def cells(model, count=200):
             time.sleep(1)
         finish(driver)
         assert pd.read_csv(site.folder / "out" / "s" / "cells.csv").status.tolist() == ["done"] * (count + 1)
-    first = min(trained for trained in trained_at if trained)
-    print(
-        f"{count} cells in {time.monotonic() - started:.0f} s; training took {trained_at[count] - trained_at[first]:.0f} s."
-    )
+    training = trained_at[count] - trained_at[min(filter(None, trained_at))]
+    print(f"{count} cells in {time.monotonic() - started:.0f} s; {training:.0f} s of training.")
     print("The driver's peak MB, by cells trained:", memory)
+
+
+def tables(model):
+    """Every shipped sweep to its table, through overrides alone, on files in the published layouts."""
+    with Site() as site, ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.script, server.requests, server.on_request = [], [], lambda: None
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        images = {f"image_{n}": embedded(n) if n < 3 else None for n in range(1, 8)}
+        mmmu = {
+            "id": "validation_Art_1",
+            "question": "<image 1> or <image 2>?",
+            "options": "['this', 'that']",
+        }
+        seed = {
+            "question_id": "1",
+            "question": "Q?",
+            "answer": "C",
+            "data_type": "image",
+            "image": [embedded(1)],
+        }
+        files = {
+            "vs-tdx": [vs_tdx_row(number) for number in range(6)],
+            "mme": mme_rows(embedded, "question_id"),
+            "mmbench": mmbench_rows(lambda n, turn: embedded(n)),
+            "mmmu": [images | mmmu | {"answer": "B", "question_type": "multiple-choice"}],
+            "seed": [seed | {f"choice_{letter}": letter * 2 for letter in "abcd"}],
+        }
+        data = {
+            name: f"eval.benchmarks.{name}={parquet(site.folder / f'{name}.parquet', rows)}"
+            for name, rows in files.items()
+        }
+        others = [tiny.save(name, site.folder / name) for name in ("llava", "internvl", "blip2")]
+        local = [{"model.name": str(name)} for name in (model, *others)]
+        served = {"model.name": "mock", "model.endpoint": f"http://127.0.0.1:{server.server_port}/v1"}
+        training = [f"train.data={tiny.write_questions(site.folder / 'train.jsonl', 4)}", "train.lora_rank=4"]
+        one = [f"model.name={model}", *training]
+        for name, overrides in {
+            "table6": [*one, "grid.train.n=[2,1]"],
+            "table3": [*one, "train.n=2"],
+            "table4": [*one, "grid.train.n=[1,2]"],
+            "table5": [*one, "train.n=2", *list(data.values())[1:]],
+            "equal-k": [*one, "grid.train.n=[2,1]"],
+            "margin": [*one, "train.n=2"],
+            "table2": [*training, "train.n=2", f"linked={json.dumps(local[:3])}"],
+            "table1": [f"linked={json.dumps([*local, served])}"],
+        }.items():
+            shared = ["output=out", "eval.max_new_tokens=4", *([] if name == "table5" else [data["vs-tdx"]])]
+            print(
+                site.run("vsx", "sweep", ROOT / "sweeps" / f"{name}.yaml", *shared, *overrides).split(
+                    ". Log"
+                )[0],
+                flush=True,
+            )
+            assert "|" in (site.folder / "out" / name / "table.md").read_text()
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        {"kills": kills, "cells": cells}[sys.argv[1]](tiny.save("qwen2-vl", folder))
+        {"kills": kills, "cells": cells, "tables": tables, "together": together}[sys.argv[1]](
+            tiny.save("qwen2-vl", folder)
+        )

@@ -106,7 +106,7 @@ class Site(ExitStack):
         port, self.dashboard = free_port(), free_port()
         self.address = f"127.0.0.1:{port}"
         ports = [f"--port={port}", f"--dashboard-port={self.dashboard}", "--dashboard-agent-listen-port=0"]
-        sizes = ["--object-store-memory=200000000", "--ray-client-server-port=0"]
+        sizes = ["--object-store-memory=200000000", f"--ray-client-server-port={free_port()}"]
         process = self.start(
             "python", "-m", "vsx_ray.distributed.head", *ports, *sizes, *arguments, **variables
         )

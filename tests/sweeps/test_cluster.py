@@ -54,6 +54,7 @@ def test_rayjob_runs_the_pinned_ray():
 
 
 def test_a_submitted_sweep_scales_gpus_up_from_zero_and_down_again(tiny_model):
+    from ray._private.services import RAYLET_EXECUTABLE
     from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
 
     provider = {
@@ -114,10 +115,11 @@ def test_a_submitted_sweep_scales_gpus_up_from_zero_and_down_again(tiny_model):
             **fake,
         )
 
+        def raylets():
+            return titled(family(head), RAYLET_EXECUTABLE)
+
         def nodes():
-            return sum(
-                process.name() == "raylet" and process.status() != "zombie" for process in family(head)
-            )
+            return len(raylets())
 
         assert nodes() == 1
         write_sweep(
@@ -134,7 +136,12 @@ def test_a_submitted_sweep_scales_gpus_up_from_zero_and_down_again(tiny_model):
             cwd=site.folder / "home",
             RAY_API_SERVER_ADDRESS=f"http://127.0.0.1:{site.dashboard}",
         )
-        wait_for(lambda: nodes() == 3 or job.poll() is not None, pause=0.5)
+
+        def training_nodes():
+            return sum(bool(titled(family(raylet), "ray::RayTrainWorker")) for raylet in raylets())
+
+        wait_for(lambda: training_nodes() == 2 or job.poll() is not None, pause=0.5)
+        assert (nodes(), training_nodes()) == (3, 2), job.printed()
         printed = finish(job)
 
         assert "dna k=3" in printed and "succeeded" in printed
@@ -143,7 +150,7 @@ def test_a_submitted_sweep_scales_gpus_up_from_zero_and_down_again(tiny_model):
         assert [record["workers"] for record in records] == [2, 2]
         # The head has CPUs to spare, and no work fell back to them.
         log = (site.folder / "shared" / "s" / "sweep.log").read_text()
-        assert re.search(r"world_rank=1, local_rank=0, node_rank=1", log) and "'GPU': 1" in log
+        assert "'GPU': 1" in log
         wait_for(lambda: nodes() == 1, pause=0.5)
 
 

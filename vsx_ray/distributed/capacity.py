@@ -21,27 +21,34 @@ class Demand:
         return f"{self.cpus} CPU{'s' * (self.cpus > 1)}{' and 1 GPU' * self.gpu}"
 
 
+# Each kind of node's resources, and how many of it there are.
+Nodes = list[tuple[dict[str, float], int]]
+
+
 @dataclass(frozen=True)
 class Capacity:
-    # Each kind of node's resources, and how many of it there can be.
-    nodes: list[tuple[dict[str, float], int]]
+    alive: Nodes
+    # What the autoscaler may grow the cluster to. It knows nothing of nodes that were added by hand.
+    largest: Nodes
 
     @classmethod
     def of_cluster(cls) -> "Capacity":
-        alive = [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
         config = ray._private.state.state.get_cluster_config()
-        groups = [
-            (dict(group.resources), _UNBOUNDED if group.max_count < 0 else group.max_count)
-            for group in (config.node_group_configs if config else [])
-        ]
-        return cls(groups if sum(count for _, count in groups) > len(alive) else alive)
+        groups = config.node_group_configs if config else []
+        return cls(
+            [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]],
+            [
+                (dict(group.resources), _UNBOUNDED if group.max_count < 0 else group.max_count)
+                for group in groups
+            ],
+        )
 
     @property
     def is_one_node(self) -> bool:
-        return sum(count for _, count in self.nodes) == 1
+        return len(self.alive) == 1 and sum(max(count, 1) for _, count in self.largest) <= 1
 
     def demand(self, resources: Resources) -> Demand:
-        has_gpus = any(node.get("GPU") and count for node, count in self.nodes)
+        has_gpus = any(node.get("GPU") and count for node, count in self.alive + self.largest)
         return Demand(resources.cpus_per_worker, has_gpus if resources.gpu is None else resources.gpu)
 
     def workers(self, demand: Demand, memory: float = 0) -> int:
@@ -51,7 +58,9 @@ class Capacity:
             by_memory = max(node["memory"] // memory, 1) if memory and node.get("memory") else _UNBOUNDED
             return min(node.get("CPU", 0) // demand.cpus, node.get("GPU", 0) if demand.gpu else by_memory)
 
-        return int(sum(on(node) * count for node, count in self.nodes))
+        return int(
+            max(sum(on(node) * count for node, count in nodes) for nodes in (self.alive, self.largest))
+        )
 
     def refuse_what_never_fits(self, resources: Resources, trains: bool) -> None:
         demand = self.demand(resources)

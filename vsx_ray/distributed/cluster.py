@@ -25,6 +25,8 @@ def connected() -> Iterator[None]:
     address = _current_address()
     if address is None:
         quiet.prepare_loopback(private=True)
+    elif address.startswith("127.0.0.1:") and "RAY_ADDRESS" not in os.environ:
+        quiet.bind_to_loopback()  # the head noted this address itself, so it has no other
     import ray
 
     from vsx_ray.distributed.leftovers import free_what_dead_sweeps_hold

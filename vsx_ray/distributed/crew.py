@@ -114,8 +114,9 @@ def _serve(config: dict[str, Any]) -> None:
         splits = job.recipe.train.deepspeed.stage == 3
         try:
             if model is None or splits or model.source != job.source:
-                model = None
-                worker.release_memory()
+                if model:
+                    model = None
+                    worker.release_memory()
                 model = LocalModel.load(job.source, job.cache, device, shardable=splits)
             model.prepare(job.cached_pictures, lambda: mailbox.put.remote([EVENTS], (name, ENCODED)))
             # After the model: DeepSpeed imports bitsandbytes, which loading imports in its own way.

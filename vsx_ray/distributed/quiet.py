@@ -28,7 +28,6 @@ _DRIVER_ENVIRONMENT = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
 }
 _LOOPBACK_ENVIRONMENT = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this binds Ray to loopback on Linux too
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_ENABLED": "0",
     # `ray start` reports even an opt-out. This is the discard port.
@@ -49,6 +48,11 @@ def prepare_loopback(private: bool) -> None:
     if private:
         os.environ[PRIVATE_CLUSTER] = "1"
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    bind_to_loopback()
+
+
+def bind_to_loopback() -> None:
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # despite its name, it does this on Linux too
     if constants := sys.modules.get("ray._private.ray_constants"):
         constants.ENABLE_RAY_CLUSTER = False  # type: ignore[attr-defined]
 

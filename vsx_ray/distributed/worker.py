@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 def start(demand: Demand) -> "torch.device":
     """Sets this process up for its share of the machine, and returns its device."""
+    # Importing torch and transformers makes a million objects, and the default would scan them again and again.
+    gc.set_threshold(100_000)
     import torch
 
     torch.set_num_threads(demand.cpus)

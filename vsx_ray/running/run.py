@@ -53,6 +53,7 @@ def run(sweep: Sweep, command: str = "") -> Manifest:
         # Written first too, so that the files never describe an earlier run, and `vsx report` works meanwhile.
         if backlog.trainings or backlog.shards:
             gather(plan, manifest, {})
+            build_report(plan.folder)
         try:
             with _Watcher(console, plan, manifest, tracker) as watcher:
                 _work_off(backlog, watcher)

@@ -48,7 +48,7 @@ def _optimise(
     leads, device = dist.get_rank() == 0, model.model.device
     loss = PassLoss(model, job.recipe)
     with closing(Engine(loss, job.recipe.train)) as engine:
-        progress = Checkpoint.read(job.checkpoint)
+        progress = _agreed(Checkpoint.read(job.checkpoint))
         if progress.steps:
             engine.restore(progress.state, len(progress.steps), _idle(plan[0][0]))
             progress.state.clear()
@@ -112,6 +112,13 @@ def _step_record(step: int, means: list[float], grad_norm: float, lr: float) -> 
         raise VsxError(f"The loss is {loss} at step {step}. Lower train.lr, or set model.dtype: float32.")
     margin = record["positive_logprob"] - record["negative_logprob"]
     return {"step": step, "loss": loss, **record, "margin": margin, "grad_norm": grad_norm, "lr": lr}
+
+
+def _agreed(checkpoint: Checkpoint) -> Checkpoint:
+    """Another sweep on this output may replace the file between two workers' reads. Then all start afresh."""
+    steps: list[int | None] = [None] * dist.get_world_size()
+    dist.all_gather_object(steps, len(checkpoint.steps))
+    return checkpoint if len(set(steps)) == 1 else Checkpoint()
 
 
 def _idle(like: Pass) -> Pass:
