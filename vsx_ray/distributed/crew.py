@@ -3,6 +3,7 @@
 Starting workers, importing torch and quantising a base cost more than a small cell does, so they are done once.
 """
 
+import errno
 import logging
 import threading
 import uuid
@@ -21,6 +22,7 @@ from vsx_ray.training.job import TrainingJob
 EVENTS = "events"
 ENCODED = "encoded a picture"
 _STOP_SECONDS = 30
+_WOULD_RECUR = (VsxError, AssertionError, AttributeError, LookupError, NameError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -89,8 +91,8 @@ class Crew:
 def _failure(error: Exception) -> Failure:
     causes = list(getattr(error, "worker_failures", {}).values()) or [error]
     for cause in causes:
-        if isinstance(cause, VsxError):
-            return Failure(str(cause), transient=False)
+        if isinstance(cause, _WOULD_RECUR) or getattr(cause, "errno", None) == errno.ENOSPC:
+            return Failure(worker.describe(cause), transient=False)
     return Failure(worker.describe(causes[0]), transient=True)
 
 
