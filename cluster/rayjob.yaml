@@ -27,6 +27,8 @@ spec:
                 - {name: VSX_OUTPUT, value: "s3://FILL-IN/vsx-runs"}
                 # FILL IN: an MLflow server that outlives the job.
                 - {name: MLFLOW_TRACKING_URI, value: "http://mlflow.mlflow.svc:5000"}
+                # maxReplicas times a worker's GPUs, below. A sweep cannot read that from the autoscaler.
+                - {name: VSX_MAX_GPUS, value: "16"}
               resources:
                 requests: {cpu: "4", memory: 24Gi}
                 limits: {memory: 24Gi}

@@ -72,6 +72,8 @@ class Site(ExitStack):
         self.folder = Path(tempfile.mkdtemp(prefix="vsx"))
         self.callback(shutil.rmtree, self.folder, ignore_errors=True)
         (self.folder / "home").mkdir()
+        self.port, self.dashboard = free_port(), free_port()
+        self.address = f"127.0.0.1:{self.port}"
         inherited = {
             name: value
             for name, value in os.environ.items()
@@ -103,9 +105,11 @@ class Site(ExitStack):
         return finish(self.start(*command, **options), status)
 
     def head(self, *arguments, **variables):
-        port, self.dashboard = free_port(), free_port()
-        self.address = f"127.0.0.1:{port}"
-        ports = [f"--port={port}", f"--dashboard-port={self.dashboard}", "--dashboard-agent-listen-port=0"]
+        ports = [
+            f"--port={self.port}",
+            f"--dashboard-port={self.dashboard}",
+            "--dashboard-agent-listen-port=0",
+        ]
         sizes = ["--object-store-memory=200000000", f"--ray-client-server-port={free_port()}"]
         process = self.start(
             "python", "-m", "vsx_ray.distributed.head", *ports, *sizes, *arguments, **variables
@@ -138,14 +142,6 @@ class Site(ExitStack):
         )
         wait_for(lambda: listening(port), pause=0.2)
         return process
-
-    def ray(self, expression):
-        """The JSON value of an expression, evaluated by a driver of the current cluster."""
-        script = f"import json, ray; ray.init('{self.address}'); print('=', json.dumps({expression}))"
-        printed = self.run(
-            "python", "-c", script, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_AUTH_MODE="token"
-        )
-        return json.loads(next(line[2:] for line in printed.splitlines() if line.startswith("= ")))
 
 
 def finish(process, status=0):

@@ -67,7 +67,7 @@ def test_a_submitted_sweep_scales_gpus_up_from_zero_and_down_again(tiny_model):
         "head_node_id": FAKE_HEAD_NODE_ID,
     }
     kinds = {
-        "head": {"resources": {"CPU": 2}, "node_config": {}, "max_workers": 0},
+        "ray.head.default": {"resources": {"CPU": 2}, "node_config": {}, "max_workers": 0},
         "gpus": {
             "resources": {"CPU": 1, "GPU": 1, "object_store_memory": 10**8},
             "node_config": {},
@@ -79,7 +79,7 @@ def test_a_submitted_sweep_scales_gpus_up_from_zero_and_down_again(tiny_model):
         "cluster_name": "fake",
         "provider": provider,
         "available_node_types": kinds,
-        "head_node_type": "head",
+        "head_node_type": "ray.head.default",
     }
     config |= {
         "max_workers": 2,
@@ -100,6 +100,7 @@ def test_a_submitted_sweep_scales_gpus_up_from_zero_and_down_again(tiny_model):
         )
     }
     with Site() as site:
+        provider["gcs_address"] = site.address
         (site.folder / "cluster.yaml").write_text(json.dumps(config))
         ids = dict.fromkeys(["RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"], FAKE_HEAD_NODE_ID)
         fake = {
@@ -144,7 +145,9 @@ def test_a_submitted_sweep_scales_gpus_up_from_zero_and_down_again(tiny_model):
         assert (nodes(), training_nodes()) == (3, 2), job.printed()
         printed = finish(job)
 
-        assert "dna k=3" in printed and "succeeded" in printed
+        assert (
+            "Workers have 1 CPU and 1 GPU each" in printed and "dna k=3" in printed and "succeeded" in printed
+        )
         assert pd.read_csv(site.folder / "shared" / "s" / "cells.csv").status.tolist() == ["done"] * 3
         records = [json.loads(file.read_text()) for file in site.folder.glob("shared/cells/*/training.json")]
         assert [record["workers"] for record in records] == [2, 2]

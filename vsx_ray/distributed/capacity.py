@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import ray
 
 from vsx_ray.config.schema import Resources
+from vsx_ray.distributed.autoscaler import UNBOUNDED, Nodes, largest_cluster
 from vsx_ray.errors import VsxError
-
-_UNBOUNDED = 10_000
 
 
 @dataclass(frozen=True)
@@ -21,10 +20,6 @@ class Demand:
         return f"{self.cpus} CPU{'s' * (self.cpus > 1)}{' and 1 GPU' * self.gpu}"
 
 
-# Each kind of node's resources, and how many of it there are.
-Nodes = list[tuple[dict[str, float], int]]
-
-
 @dataclass(frozen=True)
 class Capacity:
     alive: Nodes
@@ -33,15 +28,7 @@ class Capacity:
 
     @classmethod
     def of_cluster(cls) -> "Capacity":
-        config = ray._private.state.state.get_cluster_config()
-        groups = config.node_group_configs if config else []
-        return cls(
-            [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]],
-            [
-                (dict(group.resources), _UNBOUNDED if group.max_count < 0 else group.max_count)
-                for group in groups
-            ],
-        )
+        return cls([(node["Resources"], 1) for node in ray.nodes() if node["Alive"]], largest_cluster())
 
     @property
     def is_one_node(self) -> bool:
@@ -55,7 +42,7 @@ class Capacity:
         """With `memory`, no node gets more workers of that many bytes than it has room for, but always one."""
 
         def on(node: dict[str, float]) -> float:
-            by_memory = max(node["memory"] // memory, 1) if memory and node.get("memory") else _UNBOUNDED
+            by_memory = max(node["memory"] // memory, 1) if memory and node.get("memory") else UNBOUNDED
             return min(node.get("CPU", 0) // demand.cpus, node.get("GPU", 0) if demand.gpu else by_memory)
 
         return int(

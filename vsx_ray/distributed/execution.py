@@ -33,6 +33,8 @@ def execute(backlog: Backlog, watcher: Watcher) -> None:
     for work in backlog.plan.work:
         trains = work.training is not None and work.training.id in backlog.trainings
         capacity.refuse_what_never_fits(work.cell.resources, trains)
+    demand = capacity.demand(backlog.plan.work[0].cell.resources)
+    watcher.say(f"Workers have {demand} each{'' if demand.gpu else ', and no GPU'}.")
     mark = backlog.plan.folder / f".running-{uuid.uuid4().hex}"
     mark.write(b"")
     try:
