@@ -47,9 +47,9 @@ head_start_ray_commands:
   - . ~/vsx.env && ray stop
   # Jobs start where the head was started, so they need no --working-dir.
   - >-
-    . ~/vsx.env && cd ~/vsx && ulimit -n hard && ray start --head --port=6379 --object-manager-port=8076
+    . ~/vsx.env && cd ~/vsx && ulimit -Sn hard && ray start --head --port=6379 --object-manager-port=8076
     --dashboard-host=127.0.0.1 --disable-usage-stats --autoscaling-config="$HOME/ray_bootstrap_config.yaml"
 
 worker_start_ray_commands:
   - . ~/vsx.env && ray stop
-  - . ~/vsx.env && cd ~/vsx && ulimit -n hard && ray start --address="$RAY_HEAD_IP:6379" --object-manager-port=8076
+  - . ~/vsx.env && cd ~/vsx && ulimit -Sn hard && ray start --address="$RAY_HEAD_IP:6379" --object-manager-port=8076
