@@ -1,4 +1,4 @@
-"""Short ways to a loaded model, a recipe and a loss."""
+"""Short ways to a loaded model, a recipe and a loss. Models load on the GPU if there is one."""
 
 import torch
 
@@ -6,11 +6,13 @@ from vsx_ray.config.cells import Recipe
 from vsx_ray.config.schema import ModelSettings, TrainSettings
 from vsx_ray.data.sampling import sample
 from vsx_ray.models.adapters import new_adapter
-from vsx_ray.models.local import LocalModel
+from vsx_ray.models.local import LocalModel, best_device
 from vsx_ray.models.source import resolve
 from vsx_ray.training.step import Pass, PassLoss, exchanges_of
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+# cuDNN would round fp32 convolutions to TF32, which hides the small gaps that the tests look for.
+torch.backends.cudnn.allow_tf32 = False
 
 
 def source(name, **settings):
@@ -18,7 +20,7 @@ def source(name, **settings):
 
 
 def load(name, cache=None, **settings):
-    return LocalModel.load(source(name, **settings), cache, torch.device("cpu"))
+    return LocalModel.load(source(name, **settings), cache, best_device())
 
 
 def recipe(**settings):

@@ -89,7 +89,7 @@ def test_saved_adapter_gives_the_same_logits_in_plain_peft(family, tiny_model, q
         )
         theirs = PeftModel.from_pretrained(
             AutoModelForImageTextToText.from_pretrained(tiny_model(family)), tmp_path
-        )
+        ).to(model.model.device)
         model.use_adapter(None)
         without = model.model(**inputs).logits
         model.use_adapter(Location.of(tmp_path))
@@ -113,6 +113,7 @@ def test_replies_are_those_of_generate_at_any_pass_size(family, penalty, tiny_mo
     for prompt in prompts:
         text = model.family.render(prompt.parts, None)
         inputs = processor(text=[text], images=[render(prompt.pictures[0])], return_tensors="pt")
+        inputs = inputs.to(model.model.device)
         output = model.model.generate(
             **inputs, do_sample=False, max_new_tokens=8, eos_token_id=stops, repetition_penalty=penalty
         )

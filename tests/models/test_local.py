@@ -85,7 +85,7 @@ def test_only_the_language_model_is_quantised_and_dequantising_changes_nothing(t
         name for name, module in packed.model.named_modules() if type(module).__name__ == "Linear4bit"
     ]
     assert len(quantised) == 14 and all("language_model.layers" in name for name in quantised)
-    wide = LocalModel.for_inference(packed.source, None, torch.device("cpu"))
+    wide = LocalModel.for_inference(packed.source, None, packed.model.device)
     assert not any(type(module).__name__ == "Linear4bit" for module in wide.model.modules())
     torch.testing.assert_close(*(torch.tensor(one.likelihoods(asked(questions))) for one in (wide, packed)))
 
@@ -170,6 +170,6 @@ def test_loading_needs_no_ray_mlflow_or_deepspeed_and_fetches_no_kernel(tiny_mod
 import sys, kernels
 kernels.get_kernel = lambda *arguments, **options: print("fetched")
 from tests.loaded import load
-load({tiny_model("llava")!r}, quantization="nf4")
+assert not load({tiny_model("llava")!r}, quantization="nf4").model.use_kernels
 print(sorted({{"ray", "mlflow", "deepspeed"}} & set(sys.modules)))"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

@@ -87,7 +87,7 @@ def by_hand(trained, tiny_model):
         optimiser.step()
         optimiser.zero_grad()
         losses.append(loss.item())
-    return flat(adapter_weights(model.adapter)).detach(), losses
+    return flat(adapter_weights(model.adapter)).detach().cpu(), losses
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_small_updates_survive_bf16(variant, trained, tiny_model):
     model = load(tiny_model("qwen2-vl"), quantization="nf4", dtype="bfloat16")
     start = adapter_weights(new_adapter(model.family, trained[variant].recipe.train))
     end = safetensors.torch.load((trained[variant].adapter / WEIGHTS).read())
-    moved = torch.cat([(end[name] - start[name]).abs().flatten() for name in start if "lora_A" in name])
+    moved = torch.cat([(end[name] - start[name].cpu()).abs().flatten() for name in start if "lora_A" in name])
     # In bf16, a weight near 0.1 cannot move by less than 5e-4.
     assert ((moved > 0) & (moved < 1e-4)).float().mean() > 0.99
 

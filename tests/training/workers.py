@@ -1,4 +1,4 @@
-"""Runs training jobs in a gloo process group of its own, without Ray."""
+"""Runs training jobs in a process group of its own, without Ray: on GPUs if there is one for each worker."""
 
 import os
 
@@ -7,16 +7,20 @@ import torch.distributed as dist
 
 
 def _work(rank, size, store, jobs):
-    os.environ.update(DS_ACCELERATOR="cpu", LOCAL_RANK=str(rank), GLOO_SOCKET_IFNAME="lo")
+    device = torch.device("cuda", rank) if torch.cuda.device_count() >= size else torch.device("cpu")
+    os.environ.update(DS_ACCELERATOR=device.type, LOCAL_RANK=str(rank))
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+    torch.backends.cudnn.allow_tf32 = False
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=size)
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    dist.init_process_group(backend, init_method=f"file://{store}", rank=rank, world_size=size)
     from vsx_ray.models.local import LocalModel
 
     model = None
     for job in jobs:
         splits = job.recipe.train.deepspeed.stage == 3
         if model is None or splits or model.source != job.source:
-            model = LocalModel.load(job.source, job.cache, torch.device("cpu"), shardable=splits)
+            model = LocalModel.load(job.source, job.cache, device, shardable=splits)
         from vsx_ray.training.loop import train
 
         kept = job.output / "kept-checkpoint"

@@ -61,8 +61,9 @@ def load_weights(source: Source, device: torch.device, shardable: bool = False) 
             bnb_4bit_quant_storage=dtype if shardable else torch.uint8,
             llm_int8_skip_modules=_outside_the_decoder(config, settings.trust_remote_code),
         )
+    # On a GPU, transformers would fetch unpinned kernels, chosen for inference and so free to lack gradients.
     model = AutoModelForImageTextToText.from_pretrained(
-        **source.pretrained, dtype=dtype, device_map={"": device}, **options
+        **source.pretrained, dtype=dtype, device_map={"": device}, use_kernels=False, **options
     )
     _keep_nf4_trainable(model)
     return model.eval().requires_grad_(False)
