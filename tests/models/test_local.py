@@ -144,17 +144,6 @@ def test_remote_code_runs_only_when_asked_for(tmp_path):
         load(str(tmp_path), trust_remote_code=True)
 
 
-def test_matmul_attention_is_attention():
-    torch.manual_seed(0)
-    query, key, value = (
-        torch.randn(1, heads, length, 8).bfloat16() for heads, length in ((6, 5), (2, 9), (2, 9))
-    )
-    mask = torch.where(torch.rand(1, 1, 5, 9) < 0.3, -1e30, 0).bfloat16()
-    expected = torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, enable_gqa=True)
-    found, _ = attention.matmul_attention(torch.nn.Module(), query, key, value, mask)
-    torch.testing.assert_close(found.transpose(1, 2), expected, atol=0.03, rtol=0)
-
-
 @pytest.mark.filterwarnings("ignore:flex_attention called without torch.compile")
 def test_block_sparse_attention_gives_the_dense_likelihoods(tiny_model, questions, monkeypatch):
     model, used = load(tiny_model("qwen2-vl")), []

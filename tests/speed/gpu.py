@@ -83,11 +83,14 @@ def quantise(model, device):
 
 
 def make_examples(folder, images):
-    """Six questions of 15 tokens an image, each with four answers of 10."""
+    """Six questions of about 15 tokens an image, each with four answers of about 10.
+
+    Lengths vary, so that kernels which are built anew for each shape cost what they would in use.
+    """
     random = np.random.default_rng(0)
 
     def words(count):
-        return " ".join(random.choice(WORDS, count))
+        return " ".join(random.choice(WORDS, count + random.integers(-4, 5)))
 
     examples = []
     for index in range(images):

@@ -1,23 +1,25 @@
-"""Attention for where the default is slow: block-sparse for long tries on a GPU, and unfused on some CPUs."""
+"""Attention that skips what a trie's branches cannot see, and that is unfused where fused is slow."""
 
 import logging
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex_attention
+from torch.nn.attention.flex_attention import BlockMask, flex_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from vsx_ray.models.visibility import Tiles, ancestor_blocks, ancestors
+
 NAME = "vsx"
 # From about here, most of a dense mask's work is on pairs of tokens that cannot see each other.
 SPARSE_FROM = 2048
-_BLOCK = 128
-# Beyond this many scores in a head, holding them all costs more than it saves.
-_MOST_SCORES = 1100**2
+# Scores held at once by the unfused kernel, so that they stay in the processor's cache.
+_SCORES_AT_ONCE = 2**20
 
 
 def install(model: Any) -> None:
@@ -28,27 +30,68 @@ def install(model: Any) -> None:
 
 
 def attention(
-    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Any,
+    tiles: Tiles | None = None,
+    **options: Any,
 ) -> tuple[Tensor, None]:
+    scale = options.get("scaling") or query.shape[-1] ** -0.5
     if isinstance(attention_mask, BlockMask):
-        return sparse_attention(query, key, value, attention_mask, options.get("scaling")), None
-    kernel = matmul_attention if query.is_cpu and _fused_kernel_is_slow() else sdpa_attention_forward
-    return kernel(module, query, key, value, attention_mask, **options)
+        return sparse_attention(query, key, value, attention_mask, scale), None
+    if tiles:
+        return tiled_attention(query, key, value, tiles, scale), None
+    causal = getattr(module, "is_causal", True) if options.get("is_causal") is None else options["is_causal"]
+    unusual = options.get("dropout") or options.get("position_bias") is not None or options.get("softcap")
+    # What remains for the unfused kernel is a vision tower's attention, from every patch to every other.
+    if attention_mask is not None or causal or unusual or query.shape != key.shape or not _unfused(value):
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+    return matmul_attention(query, key, value, None, scale).transpose(1, 2).contiguous(), None
 
 
-def ancestors(ends: Tensor) -> Tensor:
-    """Whether each node of a trie (a row) sees each other (a column)."""
-    nodes = torch.arange(len(ends), device=ends.device)
-    return (nodes <= nodes[:, None]) & (nodes[:, None] < ends)
+def tiled_attention(query: Tensor, key: Tensor, value: Tensor, tiles: Tiles, scale: float) -> Tensor:
+    _, heads, length, width = query.shape
+    count, height, _ = tiles.mask.shape
+    shared, group = key.shape[1], heads // key.shape[1]
+    # Heads that share keys are stacked as more queries, so that no key is copied for each.
+    padded = nn.functional.pad(query[0], (0, 0, 0, count * height - length))
+    stacked = padded.view(shared, group, count, height, width).transpose(1, 2).flatten(2, 3)
+    key, value = (
+        one[0].index_select(1, tiles.keys.flatten()).unflatten(1, tiles.keys.shape) for one in (key, value)
+    )
+    mask = tiles.mask.repeat(1, group, 1)[None]
+    if _unfused(value):
+        output = matmul_attention(stacked, key, value, mask, scale)
+    else:
+        output = nn.functional.scaled_dot_product_attention(stacked, key, value, mask, scale=scale)
+    by_token = output.unflatten(2, (group, height)).permute(1, 3, 0, 2, 4)
+    return by_token.reshape(1, count * height, heads, -1)[:, :length]
 
 
-def ancestor_blocks(ends: Tensor) -> BlockMask:
-    padded = nn.functional.pad(ends, (0, -len(ends) % _BLOCK))
+def matmul_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+    """SDPA as two matrix products. The mask is the same for the whole batch."""
+    step = max(_SCORES_AT_ONCE // (query.shape[2] * key.shape[2]), 1)
+    outputs = []
+    for item in zip(query * scale, key, value, strict=True):
+        for index, (queries, keys, values) in enumerate(zip(*(one.split(step) for one in item), strict=True)):
+            scores = queries @ keys.mT
+            if mask is not None:
+                scores += mask[0, index * step : (index + 1) * step]
+            outputs.append(scores.softmax(-1) @ values)
+    return torch.cat(outputs).unflatten(0, query.shape[:2])
 
-    def sees(batch: Tensor, head: Tensor, node: Tensor, other: Tensor) -> Tensor:
-        return (other <= node) & (node < padded[other])
 
-    return create_block_mask(sees, None, None, len(ends), len(ends), ends.device, _BLOCK)
+def _unfused(value: Tensor) -> bool:
+    return value.is_cpu and value.dtype == torch.bfloat16 and _fused_kernel_is_slow()
+
+
+@cache
+def _fused_kernel_is_slow() -> bool:
+    """Without AMX, torch's fused CPU attention leaves the bf16 units idle; two matrix products are twice as fast."""
+    units = torch.cpu.get_capabilities()
+    return bool(units.get("avx512_bf16") and not units.get("amx_bf16"))
 
 
 def sparse_attention(
@@ -70,7 +113,9 @@ def sparse_works(device: torch.device, dtype: torch.dtype) -> bool:
     """Whether FlexAttention compiles on this GPU, and gives dense attention's output and gradients."""
     if device.type != "cuda":
         return False
-    ends = torch.tensor([300] * 100 + [170] * 70 + [300] * 130, device=device)
+    ends = np.array([300] * 100 + [170] * 70 + [300] * 130)
+    blocks = ancestor_blocks(torch.tensor(ends, device=device))
+    visible = torch.tensor(ancestors(ends), device=device)
     random = torch.Generator(device).manual_seed(0)
     inputs = [
         torch.randn(1, heads, 300, 64, generator=random, device=device, dtype=dtype).requires_grad_()
@@ -79,10 +124,8 @@ def sparse_works(device: torch.device, dtype: torch.dtype) -> bool:
     query, key, value = inputs
     try:
         with torch.enable_grad():
-            sparse = sparse_attention(query, key, value, ancestor_blocks(ends), None).transpose(1, 2)
-            dense = nn.functional.scaled_dot_product_attention(
-                query, key, value, ancestors(ends), enable_gqa=True
-            )
+            sparse = sparse_attention(query, key, value, blocks, None).transpose(1, 2)
+            dense = nn.functional.scaled_dot_product_attention(query, key, value, visible, enable_gqa=True)
             found, expected = (
                 [one, *torch.autograd.grad(one.square().sum(), inputs)] for one in (sparse, dense)
             )
@@ -93,33 +136,3 @@ def sparse_works(device: torch.device, dtype: torch.dtype) -> bool:
         logging.getLogger(__name__).exception("FlexAttention does not run here, so masks stay dense")
         return False
     return gap < (1e-4 if dtype == torch.float32 else 3e-2)
-
-
-@cache
-def _fused_kernel_is_slow() -> bool:
-    """Without AMX, torch's fused CPU attention leaves the bf16 units idle; two matrix products are twice as fast."""
-    units = torch.cpu.get_capabilities()
-    return bool(units.get("avx512_bf16") and not units.get("amx_bf16"))
-
-
-def matmul_attention(
-    module: nn.Module,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: Tensor | None,
-    **options: Any,
-) -> tuple[Tensor, None]:
-    batch, heads, length, width = query.shape
-    causal = getattr(module, "is_causal", True) if options.get("is_causal") is None else options["is_causal"]
-    implied_mask = causal if attention_mask is None else attention_mask.dtype == torch.bool
-    unusual = options.get("dropout") or options.get("position_bias") is not None or options.get("softcap")
-    if implied_mask or unusual or value.dtype != torch.bfloat16 or length * key.shape[2] > _MOST_SCORES:
-        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-    # Heads that share keys are stacked as more queries, so that no key is copied.
-    stacked = (query * (options.get("scaling") or width**-0.5)).reshape(batch, key.shape[1], -1, width)
-    scores = (stacked @ key.transpose(-1, -2)).view(batch, heads, length, -1)
-    if attention_mask is not None:
-        scores = scores + attention_mask
-    weights = scores.softmax(-1).view(batch, key.shape[1], -1, key.shape[2])
-    return (weights @ value).view(batch, heads, length, -1).transpose(1, 2).contiguous(), None

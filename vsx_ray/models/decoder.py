@@ -8,6 +8,7 @@ from transformers import Cache
 
 from vsx_ray.models import attention
 from vsx_ray.models.trie import Ints, Trie
+from vsx_ray.models.visibility import Bools, Tiles, additive, ancestor_blocks, ancestors
 
 
 class Decoder:
@@ -15,6 +16,7 @@ class Decoder:
         # Twice, since BLIP-2's decoder is a whole language model, with its own decoder inside.
         self._model, self._layers = model, model.get_decoder().get_decoder()
         self._device = model.device
+        self._has_our_attention = self._layers.config._attn_implementation == attention.NAME
 
     @property
     def repetition_penalty(self) -> float:
@@ -33,25 +35,29 @@ class Decoder:
         self, embeddings: Tensor, positions: Ints, trie: Trie, cache: Cache | None = None
     ) -> Tensor:
         """Hidden states, with each node attending to its ancestors."""
-        ends = self.tensor(trie.ends)
-        sparse = cache is None and len(trie) >= attention.SPARSE_FROM
-        sparse = sparse and self._layers.config._attn_implementation == attention.NAME
+        sparse = self._has_our_attention and len(trie) >= attention.SPARSE_FROM
         if sparse and attention.sparse_works(self._device, embeddings.dtype):
-            return self._run(embeddings, positions, attention.ancestor_blocks(ends), None)
-        return self.read(embeddings, positions, attention.ancestors(ends), cache)
+            return self._run(embeddings, positions, cache, ancestor_blocks(self.tensor(trie.ends)))
+        return self.read(embeddings, positions, ancestors(trie.ends), cache)
 
-    def read(self, embeddings: Tensor, positions: Ints, visible: Tensor, cache: Cache | None) -> Tensor:
-        # An additive mask means the same to eager attention as to SDPA; a boolean one does not.
-        mask = torch.zeros(visible.shape, dtype=embeddings.dtype, device=self._device)
-        mask.masked_fill_(~visible, torch.finfo(mask.dtype).min)
-        return self._run(embeddings, positions, mask[None, None], cache)
+    def read(self, embeddings: Tensor, positions: Ints, visible: Bools, cache: Cache | None) -> Tensor:
+        if not self._has_our_attention:
+            return self._run(
+                embeddings, positions, cache, additive(self.tensor(visible), embeddings.dtype)[None, None]
+            )
+        # transformers passes on only a tensor. A model that lost the tiles would get NaN, and fail the probe.
+        unused = embeddings.new_full((), torch.nan).expand(1, 1, *visible.shape)
+        return self._run(embeddings, positions, cache, unused, tiles=Tiles.of(visible, embeddings))
 
-    def _run(self, embeddings: Tensor, positions: Ints, mask: Any, cache: Cache | None) -> Tensor:
+    def _run(
+        self, embeddings: Tensor, positions: Ints, cache: Cache | None, mask: Any, **tiles: Tiles
+    ) -> Tensor:
         output = self._layers(
             inputs_embeds=embeddings[None],
             position_ids=self.tensor(positions).unsqueeze(-2),
             attention_mask=mask,
             cache=cache,
             use_cache=cache is not None,
+            **tiles,
         )
         return output.last_hidden_state[0]

@@ -11,6 +11,7 @@ from transformers import DynamicCache, GenerationConfig, RepetitionPenaltyLogits
 
 from vsx_ray.models.decoder import Decoder
 from vsx_ray.models.trie import Ints, Trie
+from vsx_ray.models.visibility import Bools
 
 # Settings that change what greedy `generate` picks and that are not reproduced here.
 _NOT_REPRODUCED = (
@@ -37,7 +38,7 @@ class Prefilled:
     """Prompts that have been read. Each array has one entry per prompt."""
 
     cache: Any
-    visible: Tensor
+    visible: Bools
     last_hidden: Tensor
     last_positions: Ints
     tokens: list[Ints]
@@ -52,9 +53,7 @@ def prefill(
     for row, path in zip(visible, trie.paths, strict=True):
         row[path] = True
     last = np.array([path[-1] for path in trie.paths])
-    return Prefilled(
-        cache, decoder.tensor(visible), hidden[decoder.tensor(last)], positions[..., last], tokens
-    )
+    return Prefilled(cache, visible, hidden[decoder.tensor(last)], positions[..., last], tokens)
 
 
 def decode(
@@ -64,7 +63,7 @@ def decode(
     for index, layers in enumerate(zip(*(one.cache.layers for one in passes), strict=True)):
         keys = torch.cat([layer.keys for layer in layers], dim=-2)
         cache.update(keys, torch.cat([layer.values for layer in layers], dim=-2), index)
-    visible = torch.block_diag(*(one.visible for one in passes))
+    visible = torch.block_diag(*(torch.from_numpy(one.visible) for one in passes)).numpy()
     hidden = torch.cat([one.last_hidden for one in passes])
     positions = np.concatenate([one.last_positions for one in passes], axis=-1)
     prompts = [tokens for one in passes for tokens in one.tokens]
@@ -82,8 +81,7 @@ def decode(
         if not len(going) or step == max_new_tokens:
             break
         unfinished = unfinished[going]
-        itself = torch.eye(len(going), dtype=torch.bool, device=visible.device)
-        visible = torch.cat([visible[decoder.tensor(going)], itself], dim=1)
+        visible = np.hstack([visible[going], np.eye(len(going), dtype=bool)])
         hidden = decoder.read(decoder.embed(chosen[going]), positions[..., unfinished] + step, visible, cache)
     return replies
 

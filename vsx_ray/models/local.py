@@ -10,7 +10,7 @@ from peft.tuners.lora import LoraLayer
 
 from vsx_ray.config.schema import ModelSettings
 from vsx_ray.data.record import Picture
-from vsx_ray.models import attention, decoding
+from vsx_ray.models import attention, decoding, fused
 from vsx_ray.models.adapters import read_adapter
 from vsx_ray.models.chat import Chat
 from vsx_ray.models.families import family_of
@@ -36,6 +36,8 @@ class LocalModel:
         folder = source.features(cache) if cache else None
         if self.family.model_types and source.settings.fast_path:
             attention.install(model)
+            if model.device.type == "cuda":
+                fused.fuse_norms(model.get_decoder())
         self.features = Features(self.family, self.chat, folder)
         self.plain = PlainPath(self.family, self.chat)
         self.plain_reason = (
@@ -72,14 +74,19 @@ class LocalModel:
             memo.write_record({"objection": found})
         return found
 
-    def attach(self, adapter: Any) -> None:
-        """Takes charge of a PEFT wrapper that was just put around `self.model`."""
+    def attach(self, adapter: Any, sharded: bool = False) -> None:
+        """Takes charge of a PEFT wrapper that was just put around `self.model`.
+
+        `sharded` is for ZeRO-3, which gathers a layer's weights only when that layer is called.
+        """
         self.adapter = adapter.eval()
         layers: list[Any] = [module for module in self.model.modules() if isinstance(module, LoraLayer)]
         self.features.live = not set(layers) <= set(self.model.get_decoder().modules())
         for layer in layers:
             # LoRA weights stay in fp32 and autocast narrows them; widening the input first is wasted work.
             layer.cast_input_dtype_enabled = False
+            if not (self.plain_reason or sharded):
+                fused.fuse_lora(layer)
 
     def detach(self) -> None:
         if self.adapter is not None:
@@ -93,6 +100,10 @@ class LocalModel:
         if folder and self.adapter is None:
             self.attach(read_adapter(self.model, folder))
             self._adapter_folder = folder
+            # Autocast would narrow these again in every pass.
+            for name, weight in self.adapter.named_parameters():
+                if ".lora_A." in name or ".lora_B." in name:
+                    weight.data = weight.data.to(self.model.dtype)
 
     def prepare(self, pictures: Iterable[Picture], on_encoded: Callable[[], None] = lambda: None) -> None:
         if not self.plain_reason:

@@ -32,7 +32,7 @@ def train(model: LocalModel, job: TrainingJob, on_step: OnStep = lambda step: No
     plan = _plan(model, job)
     if job.recipe.objective.uses_reference:
         add_reference(model, job, [batch for passes in plan for batch in passes])
-    model.attach(new_adapter(model.family, settings))
+    model.attach(new_adapter(model.family, settings), sharded=settings.deepspeed.stage == 3)
     if settings.deepspeed.stage == 3 and isinstance(model.path, FastPath):
         model.path.vocabulary_rows = None  # ZeRO-3 needs the same number of module calls on every worker
     try:

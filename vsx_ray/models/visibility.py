@@ -1,0 +1,62 @@
+"""Which tokens see which, in the forms that attention kernels take."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn.attention.flex_attention import BlockMask, create_block_mask
+
+from vsx_ray.models.trie import Ints
+
+Bools = NDArray[np.bool_]
+_BLOCK = 128
+# Fused kernels want aligned rows, and CPU kernels are built anew for each shape.
+_ALIGNMENT = 32
+
+
+def ancestors(ends: Ints) -> Bools:
+    """Whether each node of a trie (a row) sees each other (a column)."""
+    nodes = np.arange(len(ends))
+    return (nodes <= nodes[:, None]) & (nodes[:, None] < ends)
+
+
+def additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    """An additive mask means the same to eager attention as to SDPA; a boolean one does not."""
+    return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min)
+
+
+def ancestor_blocks(ends: Tensor) -> BlockMask:
+    padded = nn.functional.pad(ends, (0, -len(ends) % _BLOCK))
+
+    def sees(batch: Tensor, head: Tensor, node: Tensor, other: Tensor) -> Tensor:
+        return (other <= node) & (node < padded[other])
+
+    return create_block_mask(sees, None, None, len(ends), len(ends), ends.device, _BLOCK)
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Runs of queries, each with only the keys that one of them sees."""
+
+    # By tile and slot.
+    keys: Tensor
+    # By tile, query and slot.
+    mask: Tensor
+
+    @classmethod
+    def of(cls, visible: Bools, like: Tensor) -> "Tiles":
+        queries, keys = visible.shape
+        # In decoding, one query stands for a whole prompt, and its neighbours see other keys.
+        height = min(max(_BLOCK * queries // keys, 1), queries)
+        tiled = np.pad(visible, ((0, -queries % height), (0, 0)), "edge").reshape(-1, height, keys)
+        seen = [np.flatnonzero(columns) for columns in tiled.any(axis=1)]
+        width = max(map(len, seen))
+        width += -width % _ALIGNMENT
+        chosen, mask = np.zeros((len(seen), width), np.int64), np.zeros((len(seen), height, width), bool)
+        for index, columns in enumerate(seen):
+            chosen[index, : len(columns)] = columns
+            mask[index, :, : len(columns)] = tiled[index][:, columns]
+        slots, shown = (torch.from_numpy(one).to(like.device, non_blocking=True) for one in (chosen, mask))
+        return cls(slots, additive(shown, like.dtype))
