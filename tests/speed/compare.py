@@ -11,15 +11,16 @@ from statistics import median
 
 import pandas as pd
 
-from tests.speed.sides import SETTINGS, scenes, sparse_benchmark, timed
+from tests.speed.sides import IMAGES_A_STEP, LR, MODEL, RANK, SETTINGS, scenes, sparse_benchmark, timed
+from vsx_ray.distributed.quiet import WORKER_ENVIRONMENT
 from vsx_ray.storage import Location
 
 
 def side(name, threads=1, **arguments):
     command = [sys.executable, "-m", "tests.speed.sides", name, json.dumps(arguments)]
-    done = subprocess.run(
-        command, env=os.environ | {"OMP_NUM_THREADS": str(threads)}, capture_output=True, text=True
-    )
+    # The peer gets our workers' allocator settings too, which speed it up as they do us.
+    environment = os.environ | WORKER_ENVIRONMENT | {"OMP_NUM_THREADS": str(threads)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     return json.loads(done.stdout.splitlines()[-1])
@@ -71,7 +72,7 @@ def show(work, ours, theirs):
     print("|", " | ".join([work, spread(theirs["cold"]), *states, memory, check]), "|", flush=True)
 
 
-def parts(images, repeats, training, evaluation):
+def parts(images, repeats, tuning):
     print("| Work | Peer, s | Cold, s | | Warm, s | | Peak GB, ours / peer | Check |\n" + "| --- " * 8 + "|")
     for work, objective, count, per_image in [
         ("DPO + SFT, 6 questions an image", "dpo", images, 6),
@@ -79,7 +80,7 @@ def parts(images, repeats, training, evaluation):
         ("DPO + SFT, 1 question an image", "dpo", 2 * images, 1),
     ]:
         size = {"objective": objective, "images": count, "per_image": per_image, "repeats": repeats}
-        show(work, side("our_training", **size), side("peer_training", **size, **training))
+        show(work, side("our_training", **size), side("peer_training", **size, **tuning[objective]))
     size = {"objective": "dna", "images": images, "per_image": 6, "repeats": repeats}
     show(
         "SAFT k=3, against our plain path",
@@ -87,12 +88,40 @@ def parts(images, repeats, training, evaluation):
         side("our_training", **size, fast=False),
     )
     size = {"images": 4 * images, "repeats": repeats}
-    theirs = side("peer_evaluation", **size, **evaluation)
+    theirs = side("peer_evaluation", **size, **tuning["evaluation"])
     for protocol in ("generate", "letter", "text"):
         show(f"Evaluation by `{protocol}`", side("our_evaluation", protocol=protocol, **size), theirs)
 
 
-def whole(n, training, evaluation):
+def growth(images):
+    """Ten times the images, from an empty cache."""
+    for work, name, options in [
+        ("Training", "our_training", {"objective": "dna", "per_image": 6}),
+        ("Evaluation", "our_evaluation", {"protocol": "generate"}),
+    ]:
+        few, many = (side(name, images=count, repeats=1, **options) for count in (images, 10 * images))
+        print(
+            f"{work}, {images} and {10 * images} images: {few['cold'][0]:.1f} and {many['cold'][0]:.1f} s,",
+            f"{few['peak_gb']:.2f} and {many['peak_gb']:.2f} GB",
+            flush=True,
+        )
+
+
+def unusual():
+    print("| Input | Training | `generate` | `text` |\n" + "| --- " * 4 + "|")
+    for work, shape in {
+        "One question an image": {"images": 4, "per_image": 1},
+        "Twenty questions an image": {"per_image": 20},
+        "k = 10": {"k": 10},
+        "Answers of 300 words": {"words": 300},
+        "An image in five tiles": {"tiled": True},
+    }.items():
+        fast, plain = (side("unusual_input", fast=fast, **shape) for fast in (True, False))
+        pairs = [f"{fast[name]:.1f} / {plain[name]:.1f}" for name in ("train", "generate", "text")]
+        print("|", " | ".join([work, *pairs]), "|", flush=True)
+
+
+def whole(n, tuning):
     """Base, and SFT, DPO and IPO at n and n/4 images, on all cores and from an empty cache.
 
     As in the paper, the benchmark has about three questions for each training question.
@@ -102,8 +131,8 @@ def whole(n, training, evaluation):
         train, test = scenes(folder, "train", n).uri, sparse_benchmark(folder, 11 * n).uri
         sweep = {
             "output": f"{scratch}/out",
-            "model": {"name": "HuggingFaceTB/SmolVLM-256M-Instruct", **SETTINGS},
-            "train": {"data": train, "lr": 3e-4, "lora_rank": 16, "batch_size": 2},
+            "model": {"name": MODEL, **SETTINGS},
+            "train": {"data": train, "lr": LR, "lora_rank": RANK, "batch_size": IMAGES_A_STEP},
             "eval": {"benchmarks": {"b": test}},
             "grid": {"train.objective": ["sft", "dpo", "ipo"], "train.n": sizes},
         }
@@ -121,13 +150,7 @@ def whole(n, training, evaluation):
             .set_index("id")
             .reply
         )
-        options = {
-            "train": train,
-            "test": test,
-            "sizes": sizes,
-            "evaluation_batch": evaluation["batch"],
-            **training,
-        }
+        options = {"train": train, "test": test, "sizes": sizes, "tuning": tuning}
         theirs, result = timed(lambda: side("peer_sweep", threads=os.cpu_count(), **options))
     check = agreement(replies[list(result["check"])].tolist(), list(result["check"].values()))
     print(
@@ -137,15 +160,22 @@ def whole(n, training, evaluation):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--images", type=int, default=4, help="training images in each part; 0 skips the parts"
-    )
+    every = ["parts", "growth", "unusual", "whole"]
+    parser.add_argument("--only", nargs="+", choices=every, default=every)
+    parser.add_argument("--images", type=int, default=4, help="training images in each part")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--whole", type=int, default=20, help="the whole command's larger n; 0 skips it")
+    parser.add_argument("--whole", type=int, default=18, help="the whole command's larger n")
     options = parser.parse_args()
-    training = tuned("peer_training", [1, 3], objective="dpo", images=1, per_image=3)
-    evaluation = tuned("peer_evaluation", [1, 6], images=4)
-    if options.images:
-        parts(options.images, options.repeats, training, evaluation)
-    if options.whole:
-        whole(options.whole, training, evaluation)
+    if {"parts", "whole"} & set(options.only):
+        tuning = {
+            "dpo": tuned("peer_training", [1, 3], objective="dpo", images=1, per_image=3),
+            "sft": tuned("peer_training", [1, 6], objective="sft", images=1, per_image=6),
+            "evaluation": tuned("peer_evaluation", [6, 1, 12], images=8),
+        }
+    for name in options.only:
+        {
+            "parts": lambda: parts(options.images, options.repeats, tuning),
+            "growth": lambda: growth(options.images),
+            "unusual": unusual,
+            "whole": lambda: whole(options.whole, tuning),
+        }[name]()

@@ -22,6 +22,7 @@ from vsx_ray.config.schema import ModelSettings
 from vsx_ray.config.sensors import Display
 from vsx_ray.data.record import Picture, Question
 from vsx_ray.models import attention
+from vsx_ray.models.footprint import PASS_TOKENS
 from vsx_ray.models.interface import Continuations, Prompt
 from vsx_ray.models.loading import dequantise, language_layers
 from vsx_ray.models.local import LocalModel, best_device
@@ -134,7 +135,7 @@ def time_training(model, plan, examples, weights, rate):
     optimiser, steps = torch.optim.AdamW(trainable, 2e-5, fused=True), []
     for start in range(0, len(examples), 4):
         exchanges = exchanges_of(model, examples[start : start + 4])
-        runs = model.path.passes(exchanges, model.pass_tokens)
+        runs = model.path.passes(exchanges, PASS_TOKENS[device.type])
         steps.append([Pass(exchanges[run], 1 / len(exchanges)) for run in runs])
 
     def run(chosen):

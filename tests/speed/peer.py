@@ -7,11 +7,10 @@ from datasets import Dataset
 from peft import LoraConfig
 from transformers import AutoModelForImageTextToText, AutoProcessor, BitsAndBytesConfig
 
+from tests.speed.sides import IMAGES_A_STEP, LR, MODEL, RANK
 from vsx_ray.data.images import render
 from vsx_ray.models.loading import import_bitsandbytes
 
-MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-RANK, LR, IMAGES_A_STEP = 16, 3e-4, 2
 LOSSES = {"dpo": "sigmoid", "ipo": "ipo"}
 
 

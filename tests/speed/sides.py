@@ -3,11 +3,13 @@
 import gc
 import json
 import os
+import random
 import resource
 import sys
 import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -21,6 +23,8 @@ from vsx_ray.evaluation.benchmark import load_benchmark
 from vsx_ray.evaluation.protocols import answer, requests
 from vsx_ray.storage import Location
 
+MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+RANK, LR, IMAGES_A_STEP = 16, 3e-4, 2
 SETTINGS = {"quantization": "nf4", "dtype": "bfloat16", "processor": {"do_image_splitting": False}}
 
 
@@ -55,32 +59,81 @@ def timed(function):
     return time.perf_counter() - started, result
 
 
-def our_training(folder, objective, images, per_image, repeats, fast=True):
-    from tests.loaded import SMOLVLM, load, recipe
-    from tests.speed.peer import IMAGES_A_STEP, LR, RANK
-    from vsx_ray.config.schema import Resources
-    from vsx_ray.models.features import Features
-    from vsx_ray.training.job import TrainingJob
+def trainable_model(folder, **settings):
+    from tests.loaded import source
+    from vsx_ray.models.local import LocalModel
 
     os.environ.update(DS_ACCELERATOR="cpu", LOCAL_RANK="0", GLOO_SOCKET_IFNAME="lo")
     torch.distributed.init_process_group("gloo", init_method=f"file://{folder}/store", rank=0, world_size=1)
-    model = load(SMOLVLM, fast_path=fast, **SETTINGS)
+    return LocalModel.load(source(MODEL, **SETTINGS | settings), None, torch.device("cpu"))
+
+
+def forget_features(model, folder):
+    """Leaves nothing in memory, so that a warm run reads the features from this folder."""
+    from vsx_ray.models.features import Features
+
+    model.features = model.path.features = Features(model.family, model.chat, folder)
+
+
+def train_once(model, objective, examples, output, **resources):
+    """Returns the first step's loss."""
+    from tests.loaded import recipe
+    from vsx_ray.config.schema import Resources
+    from vsx_ray.training.job import TrainingJob
     from vsx_ray.training.loop import train
 
     plan = recipe(objective=objective, lora_rank=RANK, lr=LR, batch_size=IMAGES_A_STEP)
-    examples = examples_of(scenes(folder, "train", images), folder, None, per_image, plan.train.k or 1)
-    job = TrainingJob(model.source, plan, [examples[0][:1]], "", Resources(), folder / "first")
+    job = TrainingJob(model.source, plan, examples, "", Resources(**resources), output)
     train(model, job)
-    times = {"cold": [], "warm": []}
+    return job.record()["steps"][0]["loss"]
+
+
+def our_training(folder, objective, images, per_image, repeats, fast=True, **resources):
+    model = trainable_model(folder, fast_path=fast)
+    examples = examples_of(
+        scenes(folder, "train", images), folder, None, per_image, 3 if objective == "dna" else 1
+    )
+    first_loss = train_once(model, objective, [examples[0][:1]], folder / "first", **resources)
+    times = {state: [] for state in (("cold", "warm") if fast else ("cold",))}
     for repeat in range(repeats):
-        for state in ("cold", "warm") if fast else ("cold",):
-            if fast:  # nothing is left in memory; a warm run reads the features from disk
-                model.features = model.path.features = Features(
-                    model.family, model.chat, folder / f"features{repeat}"
-                )
-            whole = replace(job, examples=examples, output=folder / f"{state}{repeat}")
-            times[state].append(timed(lambda whole=whole: train(model, whole))[0])
-    return times | {"check": job.record()["steps"][0]["loss"]}
+        for state in times:
+            forget_features(model, folder / f"features{repeat}")
+            run = partial(train_once, model, objective, examples, folder / f"{state}{repeat}", **resources)
+            times[state].append(timed(run)[0])
+    return times | {"check": first_loss}
+
+
+def unusual_input(folder, fast, images=1, per_image=2, k=1, words=3, tiled=False):
+    """Seconds to train, to generate and to score texts, each from an empty cache."""
+    from vsx_ray.models.interface import Continuations, Prompt
+
+    tiles = {"processor": {"size": {"longest_edge": 1024}}} if tiled else {}
+    model, draw = trainable_model(folder, fast_path=fast, **tiles), random.Random(0)
+    vocabulary = ["warm", "cold", "near", "far", "dog", "door", "pipe", "road", "left", "right"]
+
+    def reworded(question):
+        asked, right, *wrong = (
+            " ".join(draw.choices(vocabulary, k=size)) for size in [10] + [words] * (k + 1)
+        )
+        return replace(question, question=asked, answer=right, negatives=tuple(wrong))
+
+    firsts = examples_of(scenes(folder, "train", images), folder, None, 1, 1)
+    examples = [tuple(reworded(first) for _ in range(per_image)) for (first,) in firsts]
+    items = [
+        Continuations(Prompt(one.id, (one.picture, one.question)), (one.answer, *one.negatives))
+        for example in examples
+        for one in example
+    ]
+    train_once(model, "sft", [examples[0][:1]], folder / "first")
+    times = {}
+    for name, run in {
+        "train": lambda: train_once(model, "dna", examples, folder / "timed"),
+        "generate": lambda: model.generate([item.prompt for item in items], min(words + 1, 32)),
+        "text": lambda: model.likelihoods(items),
+    }.items():
+        forget_features(model, folder / name)
+        times[name] = timed(run)[0]
+    return times
 
 
 def peer_training(folder, objective, images, per_image, repeats, attention, batch):
@@ -98,17 +151,14 @@ def peer_training(folder, objective, images, per_image, repeats, attention, batc
 
 
 def our_evaluation(folder, protocol, images, repeats):
-    from tests.loaded import SMOLVLM, source
-    from vsx_ray.models.features import Features
+    from tests.loaded import source
     from vsx_ray.models.local import LocalModel
 
-    model = LocalModel.for_inference(source(SMOLVLM, **SETTINGS), None, torch.device("cpu"))
+    model = LocalModel.for_inference(source(MODEL, **SETTINGS), None, torch.device("cpu"))
     asked, times = requests_of(sparse_benchmark(folder, images), folder, protocol), {"cold": [], "warm": []}
     for repeat in range(repeats):
         for state in times:
-            model.features = model.path.features = Features(
-                model.family, model.chat, folder / f"features{repeat}"
-            )
+            forget_features(model, folder / f"features{repeat}")
             elapsed, replies = timed(lambda: answer(model, asked))
             times[state].append(elapsed)
     return times | {"check": [reply.text for reply in replies] if protocol == "generate" else None}
@@ -123,22 +173,21 @@ def peer_evaluation(folder, images, repeats, attention, batch):
     return {"cold": [elapsed for elapsed, _ in runs], "check": runs[0][1]}
 
 
-def peer_sweep(folder, train, test, sizes, attention, batch, evaluation_batch):
+def peer_sweep(folder, train, test, sizes, tuning):
     from tests.speed import peer
 
-    asked = requests_of(Location(test), folder, "generate")
-    replies = {"base": peer.generate(*peer.load(attention), asked, evaluation_batch)}
+    asked, evaluation = requests_of(Location(test), folder, "generate"), tuning["evaluation"]
+    base = peer.generate(*peer.load(evaluation["attention"]), asked, evaluation["batch"])
     for objective in ("sft", "dpo", "ipo"):
+        best = tuning["sft" if objective == "sft" else "dpo"]
         for n in sizes:
-            model, processor = peer.load(attention)
-            trainer = peer.trainer(
-                model, processor, examples_of(Location(train), folder, n, 6, 1), objective, batch
-            )
+            model, processor = peer.load(best["attention"])
+            examples = examples_of(Location(train), folder, n, 6, 1)
+            trainer = peer.trainer(model, processor, examples, objective, best["batch"])
             trainer.train()
-            replies[f"{objective} {n}"] = peer.generate(
-                trainer.model.eval(), processor, asked, evaluation_batch
-            )
-    return {"check": dict(zip((request.id for request in asked), replies["base"], strict=True))}
+            model.set_attn_implementation(evaluation["attention"])
+            peer.generate(trainer.model.eval(), processor, asked, evaluation["batch"])
+    return {"check": dict(zip((request.id for request in asked), base, strict=True))}
 
 
 if __name__ == "__main__":

@@ -5,8 +5,9 @@ from typing import Any
 from vsx_ray.config.schema import TrainSettings
 from vsx_ray.models.source import Source
 
-# Dense attention grows with the square of a pass, and a CPU gains nothing from a long one.
 PASS_TOKENS = {"cpu": 512, "cuda": 4096}
+# Evaluation keeps no activations, so it can read the weights half as often.
+EVALUATION_PASS_TOKENS = {device: 2 * tokens for device, tokens in PASS_TOKENS.items()}
 _LIBRARIES = 1.5e9
 
 

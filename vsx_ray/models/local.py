@@ -16,7 +16,7 @@ from vsx_ray.models.chat import Chat
 from vsx_ray.models.families import family_of
 from vsx_ray.models.fast import FastPath
 from vsx_ray.models.features import Features
-from vsx_ray.models.footprint import PASS_TOKENS
+from vsx_ray.models.footprint import EVALUATION_PASS_TOKENS
 from vsx_ray.models.interface import Continuations, Likelihood, Prompt
 from vsx_ray.models.loading import dequantise, load_processor, load_weights
 from vsx_ray.models.path import Path
@@ -48,7 +48,7 @@ class LocalModel:
             logging.getLogger(__name__).warning(
                 "%s takes the plain path: %s.", source.name, self.plain_reason
             )
-        self.pass_tokens = self.default_pass_tokens = PASS_TOKENS[model.device.type]
+        self.pass_tokens = self.default_pass_tokens = EVALUATION_PASS_TOKENS[model.device.type]
         self.adapter: Any = None
         self._adapter_folder: Location | None = None
 

@@ -13,6 +13,7 @@ from vsx_ray.data.sampling import batches
 from vsx_ray.errors import VsxError
 from vsx_ray.models.adapters import new_adapter, write_adapter
 from vsx_ray.models.fast import FastPath
+from vsx_ray.models.footprint import PASS_TOKENS
 from vsx_ray.models.local import LocalModel
 from vsx_ray.models.provenance import Provenance
 from vsx_ray.training.checkpoint import Checkpoint
@@ -132,7 +133,7 @@ def _plan(model: LocalModel, job: TrainingJob) -> list[list[Pass]]:
     model.path.refuse_overlong(
         [one for example in by_example for one in example], job.source.settings.max_tokens
     )
-    budget = job.resources.pass_tokens or model.pass_tokens
+    budget = job.resources.pass_tokens or PASS_TOKENS[model.model.device.type]
 
     plan = []
     for batch in batches(job.examples, settings.batch_size, settings.epochs, settings.seed):
