@@ -6,7 +6,7 @@ from tests.speed import gpu
 
 
 def test_it_runs_at_a_tiny_size():
-    figures = gpu.measure(small=True)
+    figures = dict(gpu.measure(small=True))
     assert figures["quantization"] == "nf4" and figures["bf16_gap"]["loss"] < 0.02
     assert figures["evaluation"].keys() == {"generate", "letter"}
 

@@ -9,6 +9,7 @@ import argparse
 import json
 import tempfile
 import time
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 import numpy as np
@@ -22,6 +23,7 @@ from vsx_ray.config.schema import ModelSettings
 from vsx_ray.config.sensors import Display
 from vsx_ray.data.record import Picture, Question
 from vsx_ray.models import attention
+from vsx_ray.models.adapters import write_adapter
 from vsx_ray.models.footprint import PASS_TOKENS
 from vsx_ray.models.interface import Continuations, Prompt
 from vsx_ray.models.loading import dequantise, language_layers
@@ -188,59 +190,82 @@ def time_evaluation(model, examples, weights, rate):
     return figures
 
 
+@contextmanager
+def card_of(gigabytes, device):
+    """Takes up the rest of the card, so that the same choices are made as on a smaller one. Yields how much."""
+    torch.cuda.empty_cache()
+    excess = max(torch.cuda.mem_get_info()[1] - int(gigabytes * 1e9), 0) if device.type == "cuda" else 0
+    ballast = torch.empty(excess, dtype=torch.uint8, device=device)
+    yield ballast.numel() / 1e9
+
+
+def attach(model, plan, path):
+    """The same random adapter each time, as a sweep on that path would attach it."""
+    model.detach()
+    model.path, model.plain_reason = path, "asked for" if path is model.plain else None
+    attach_random_adapter(model, plan, scale=0.002)
+
+
+def gaps_between_paths(model, plan, examples):
+    """On a pass that is long enough for FlexAttention."""
+    fast, found = model.path, []
+    batch = Pass(exchanges_of(model, [example[:1] for example in examples[:6]]), 1 / 6)
+    for path in (model.plain, fast):
+        attach(model, plan, path)
+        with recomputing(model.model, True):
+            found.append(loss_and_gradient(model, plan, batch))
+    loss, gradient = map(relative_gap, found[1], found[0])
+    # The probe has compared the paths tightly in fp32. This is bf16, where rounding alone gives a few percent.
+    assert loss < 0.02 and gradient < 0.3, (loss, gradient)
+    return {"loss": loss, "gradient": gradient}
+
+
 def measure(small):
+    """Yields each figure as soon as it is known."""
     device, plan = best_device(), recipe(lora_rank=4 if small else 64)
     rate = matrix_rate(256 if small else 8192, device)
+    yield "device", torch.cuda.get_device_name() if device.type == "cuda" else "cpu"
+    yield "matrix_teraflops", rate / 1e12
     with tempfile.TemporaryDirectory() as scratch:
-        model, examples = (
-            build(small, device, Location.of(scratch)),
-            make_examples(Location.of(scratch), 8 if small else 128),
-        )
+        model = build(small, device, Location.of(scratch))
         assert model.plain_reason is None, model.plain_reason
-        weights = sum(
-            layer.in_features * layer.out_features for layer in language_layers(model.model).values()
-        )
+        yield "quantization", model.source.settings.quantization
+        yield "flex_attention", attention.sparse_works(device, torch.bfloat16)
+        fast, examples = model.path, make_examples(Location.of(scratch), 8 if small else 170)
+        layers = language_layers(model.model).values()
+        weights = sum(layer.in_features * layer.out_features for layer in layers)
+        del layers
         encoding = seconds(lambda: model.prepare(example[0].picture for example in examples), device)
-        attach_random_adapter(model, plan, scale=0.002)
+        yield "images_encoded_per_second", len(examples) / encoding
+        yield "bf16_gap", gaps_between_paths(model, plan, examples)
 
-        fast, batch = model.path, Pass(exchanges_of(model, [example[:1] for example in examples[:2]]), 0.5)
-        found = loss_and_gradient(model, plan, batch)
-        model.path = model.plain
-        with recomputing(model.model, True):
-            gaps = [
-                relative_gap(*pair) for pair in zip(found, loss_and_gradient(model, plan, batch), strict=True)
-            ]
-        # The probe has compared the paths tightly in fp32. This is bf16, where rounding alone gives a few percent.
-        assert gaps[0] < 0.02 and gaps[1] < 0.3, gaps
-        del found
-        model.adapter.zero_grad()
+        attach(model, plan, model.plain)
         plain = time_training(model, plan, examples[:12], weights, rate)
-        model.path = fast
+        yield "plain_training", plain
+        attach(model, plan, fast)
         training = time_training(model, plan, examples[:64], weights, rate)
+        yield "training", training
+        yield "training_speedup", training["questions_per_second"] / plain["questions_per_second"]
+        with card_of(24, device) as ballast:
+            tight = time_training(model, plan, examples[:32], weights, rate)
+        yield "training_in_24_gb", tight | {"peak_gb": tight["peak_gb"] and tight["peak_gb"] - ballast}
 
+        write_adapter(model.adapter, model.adapter.state_dict(), model.source, Location.of(scratch))
         model.detach()
         if model.source.settings.quantization == "nf4":
             dequantise(model.model)
-        attach_random_adapter(model, plan, scale=0.002)
+        model.use_adapter(Location.of(scratch))
         evaluation = time_evaluation(model, examples, weights, rate)
-    cell = PAPER_TRAINING / training["questions_per_second"]
-    return {
-        "device": torch.cuda.get_device_name() if device.type == "cuda" else "cpu",
-        "quantization": model.source.settings.quantization,
-        "matrix_teraflops": rate / 1e12,
-        "flex_attention": attention.sparse_works(device, torch.bfloat16),
-        "bf16_gap": dict(zip(["loss", "gradient"], gaps, strict=True)),
-        "images_encoded_per_second": len(examples) / encoding,
-        "training": training,
-        "plain_training": plain,
-        "training_speedup": training["questions_per_second"] / plain["questions_per_second"],
-        "evaluation": evaluation,
-        "paper_cell_seconds_extrapolated": cell
+        yield "evaluation", evaluation
+    yield (
+        "paper_cell_seconds_extrapolated",
+        PAPER_TRAINING / training["questions_per_second"]
         + PAPER_EVALUATION / evaluation["generate"]["questions_per_second"],
-    }
+    )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tiny", action="store_true", help="a size that a CPU runs in seconds")
-    print(json.dumps(measure(parser.parse_args().tiny), indent=2))
+    for name, figure in measure(parser.parse_args().tiny):
+        print(f"{name}: {json.dumps(figure)}", flush=True)
