@@ -1,3 +1,8 @@
+import json
+import re
+import subprocess
+import sys
+
 import torch
 from transformers import AutoModelForImageTextToText
 
@@ -6,7 +11,9 @@ from tests.speed import gpu
 
 
 def test_it_runs_at_a_tiny_size():
-    figures = dict(gpu.measure(small=True))
+    printed = subprocess.check_output([sys.executable, "-m", "tests.speed.gpu", "--tiny"], text=True)
+    figures = {name: json.loads(value) for name, value in re.findall(r"^(\w+): (.*)$", printed, re.MULTILINE)}
+    assert figures["training_in_deepspeed"].keys() == figures["training_in_24_gb"].keys()
     assert figures["quantization"] == "nf4" and figures["bf16_gap"]["loss"] < 0.02
     assert figures["evaluation"].keys() == {"generate", "letter"}
 

@@ -76,7 +76,9 @@ def test_nf4_gradients_survive_an_evaluation_pass(tiny_model, questions):
         assert all(weight.grad.any() for weight in model.adapter.parameters() if weight.requires_grad)
         return found
 
-    assert torch.equal(gradient(True), gradient(False))
+    first, second = gradient(True), gradient(False)
+    # A GPU's backward pass adds in no fixed order.
+    assert relative_gap(first, second) <= (0.05 if first.is_cuda else 0)
 
 
 def test_only_the_language_model_is_quantised_and_dequantising_changes_nothing(tiny_model, questions):

@@ -2,14 +2,17 @@
 
     python -m tests.speed.gpu [--tiny]
 
-It downloads nothing, and needs neither Ray, MLflow nor DeepSpeed. The base is NF4 if bitsandbytes is installed.
+It downloads nothing, and needs neither Ray nor MLflow. If bitsandbytes is installed, the base is NF4. If DeepSpeed is,
+training is timed in its engine too, as a sweep runs it.
 """
 
 import argparse
+import gc
 import json
+import os
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from importlib.util import find_spec
 
 import numpy as np
@@ -99,7 +102,7 @@ def make_examples(folder, images):
     for index in range(images):
         file = folder / f"{index}.png"
         Image.fromarray(random.integers(0, 256, (16, 20, 3), dtype=np.uint8)).resize((640, 512)).save(
-            file.uri
+            file.uri, compress_level=0
         )
         picture = Picture(file, Display(), str(index))
         rows = [(words(15), words(10), (words(10), words(10), words(10))) for _ in range(6)]
@@ -130,29 +133,56 @@ def peak_gigabytes(device):
     return peak
 
 
-def time_training(model, plan, examples, weights, rate):
+class Bare:
+    """What the product's `Engine` does, without DeepSpeed."""
+
+    def __init__(self, loss, train):
+        self._loss, self._train = loss, train
+        self._weights = [weight for weight in loss.parameters() if weight.requires_grad]
+        self._adam = torch.optim.AdamW(self._weights, train.lr, fused=True)
+
+    def step(self, passes, lr):
+        for batch in passes:
+            self._loss(batch).backward()
+        torch.nn.utils.clip_grad_norm_(self._weights, self._train.max_grad_norm)
+        self._adam.step()
+        self.close()
+
+    def close(self):
+        self._adam.zero_grad()
+
+
+@contextmanager
+def deepspeed_engine(device, folder):
+    os.environ.update(DS_ACCELERATOR=device.type, LOCAL_RANK="0")
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    torch.distributed.init_process_group(backend, init_method=f"file://{folder}/store", rank=0, world_size=1)
+    from vsx_ray.training.engine import Engine
+
+    yield Engine
+    torch.distributed.destroy_process_group()
+
+
+def time_training(model, plan, examples, weights, rate, engine_class=Bare):
     """Steps of four images. The first is not timed: it compiles kernels."""
-    loss, device = PassLoss(model, plan), model.model.device
-    trainable = [weight for weight in model.adapter.parameters() if weight.requires_grad]
-    optimiser, steps = torch.optim.AdamW(trainable, 2e-5, fused=True), []
+    device, steps = model.model.device, []
     for start in range(0, len(examples), 4):
         exchanges = exchanges_of(model, examples[start : start + 4])
         runs = model.path.passes(exchanges, PASS_TOKENS[device.type])
         steps.append([Pass(exchanges[run], 1 / len(exchanges)) for run in runs])
 
-    def run(chosen):
-        for passes in chosen:
-            for batch in passes:
-                loss(batch).backward()
-            optimiser.step()
-            optimiser.zero_grad()
-
     costs = [[model.path.cost(batch.exchanges) for batch in passes] for passes in steps]
-    recompute = not activations_fit(model.model, max(map(max, costs)), sum(map(torch.numel, trainable)))
+    recompute = not activations_fit(
+        model.model, max(map(max, costs)), model.adapter.get_nb_trainable_parameters()[0]
+    )
     peak_gigabytes(device)
-    with recomputing(model.model, recompute):
-        run(steps[:1])
-        elapsed = seconds(lambda: run(steps[1:]), device)
+    with (
+        recomputing(model.model, recompute),
+        closing(engine_class(PassLoss(model, plan), plan.train)) as engine,
+    ):
+        engine.step(steps[0], plan.train.lr)
+        elapsed = seconds(lambda: [engine.step(passes, plan.train.lr) for passes in steps[1:]], device)
     tokens = sum(map(sum, costs[1:]))
     return {
         "questions_per_second": 6 * (len(examples) - 4) / elapsed,
@@ -193,6 +223,7 @@ def time_evaluation(model, examples, weights, rate):
 @contextmanager
 def card_of(gigabytes, device):
     """Takes up the rest of the card, so that the same choices are made as on a smaller one. Yields how much."""
+    gc.collect()
     torch.cuda.empty_cache()
     excess = max(torch.cuda.mem_get_info()[1] - int(gigabytes * 1e9), 0) if device.type == "cuda" else 0
     ballast = torch.empty(excess, dtype=torch.uint8, device=device)
@@ -246,8 +277,13 @@ def measure(small):
         training = time_training(model, plan, examples[:64], weights, rate)
         yield "training", training
         yield "training_speedup", training["questions_per_second"] / plain["questions_per_second"]
-        with card_of(24, device) as ballast:
-            tight = time_training(model, plan, examples[:32], weights, rate)
+        with deepspeed_engine(device, scratch) if find_spec("deepspeed") else nullcontext(Bare) as engine:
+            if engine is not Bare:
+                training = time_training(model, plan, examples[:64], weights, rate, engine)
+                yield "training_in_deepspeed", training
+                attach(model, plan, fast)
+            with card_of(24, device) as ballast:
+                tight = time_training(model, plan, examples[:32], weights, rate, engine)
         yield "training_in_24_gb", tight | {"peak_gb": tight["peak_gb"] and tight["peak_gb"] - ballast}
 
         write_adapter(model.adapter, model.adapter.state_dict(), model.source, Location.of(scratch))

@@ -1,4 +1,4 @@
-"""Runs training jobs in a process group of its own, without Ray: on GPUs if there is one for each worker."""
+"""Runs training jobs in a process group of its own, without Ray: on the GPUs, if there are any."""
 
 import os
 
@@ -7,12 +7,13 @@ import torch.distributed as dist
 
 
 def _work(rank, size, store, jobs):
-    device = torch.device("cuda", rank) if torch.cuda.device_count() >= size else torch.device("cpu")
-    os.environ.update(DS_ACCELERATOR=device.type, LOCAL_RANK=str(rank))
+    gpus = torch.cuda.device_count()
+    device = torch.device("cuda", rank % gpus) if gpus else torch.device("cpu")
+    os.environ.update(DS_ACCELERATOR=device.type, LOCAL_RANK=str(rank % gpus if gpus else rank))
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
     torch.backends.cudnn.allow_tf32 = False
     torch.set_num_threads(1)
-    backend = "nccl" if device.type == "cuda" else "gloo"
+    backend = "nccl" if gpus >= size else "gloo"  # NCCL does not let two workers share a GPU
     dist.init_process_group(backend, init_method=f"file://{store}", rank=rank, world_size=size)
     from vsx_ray.models.local import LocalModel
 

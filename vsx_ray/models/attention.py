@@ -127,7 +127,7 @@ def sparse_works(device: torch.device, dtype: torch.dtype) -> bool:
             sparse = sparse_attention(query, key, value, blocks, None).transpose(1, 2)
             dense = nn.functional.scaled_dot_product_attention(query, key, value, visible, enable_gqa=True)
             found, expected = (
-                [one, *torch.autograd.grad(one.square().sum(), inputs)] for one in (sparse, dense)
+                [one.detach(), *torch.autograd.grad(one.square().sum(), inputs)] for one in (sparse, dense)
             )
         gap = max(
             float((one - other).norm() / other.norm()) for one, other in zip(found, expected, strict=True)

@@ -7,6 +7,7 @@ from torch import Tensor
 from transformers import Cache
 
 from vsx_ray.models import attention
+from vsx_ray.models.transfer import to_device
 from vsx_ray.models.trie import Ints, Trie
 from vsx_ray.models.visibility import Bools, Tiles, additive, ancestor_blocks, ancestors
 
@@ -23,7 +24,7 @@ class Decoder:
         return self._model.generation_config.repetition_penalty or 1.0
 
     def tensor(self, array: Any) -> Tensor:
-        return torch.as_tensor(array).to(self._device, non_blocking=True)
+        return to_device(array, self._device)
 
     def embed(self, tokens: Ints) -> Tensor:
         return self._model.get_input_embeddings()(self.tensor(tokens))

@@ -16,6 +16,7 @@ from vsx_ray.data.record import Picture
 from vsx_ray.models.chat import Chat
 from vsx_ray.models.families.base import Family
 from vsx_ray.models.source import feature_file
+from vsx_ray.models.transfer import to_device
 from vsx_ray.models.trie import Ints
 from vsx_ray.storage import FORMAT_VERSION, Location
 
@@ -63,7 +64,7 @@ class Features:
     def embeddings(self, picture: Picture) -> Tensor:
         if self.live:
             return self._family.encode(self._chat.picture_inputs(picture))
-        return self._stored(picture)["embeddings"].to(self._family.model.device, non_blocking=True)
+        return to_device(self._stored(picture)["embeddings"], self._family.model.device)
 
     def _describe(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         grid = torch.tensor(self._family.grid(inputs), dtype=torch.int64)

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from vsx_ray import __version__
 from vsx_ray.config.schema import ModelSettings
 from vsx_ray.data.record import Picture
 from vsx_ray.errors import VsxError
@@ -61,7 +62,7 @@ class Source:
 
 def probe_file(features: Location) -> Location:
     """Where the probe's verdict is kept, beside the features that it vouches for."""
-    return features / f"probe-{version('vsx_ray')}.json"
+    return features / f"probe-{__version__}.json"
 
 
 def feature_file(folder: Location, picture: Picture) -> Location:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.attention.flex_attention import BlockMask, create_block_mask
 
+from vsx_ray.models.transfer import to_device
 from vsx_ray.models.trie import Ints
 
 Bools = NDArray[np.bool_]
@@ -58,5 +59,4 @@ class Tiles:
         for index, columns in enumerate(seen):
             chosen[index, : len(columns)] = columns
             mask[index, :, : len(columns)] = tiled[index][:, columns]
-        slots, shown = (torch.from_numpy(one).to(like.device, non_blocking=True) for one in (chosen, mask))
-        return cls(slots, additive(shown, like.dtype))
+        return cls(to_device(chosen, like.device), additive(to_device(mask, like.device), like.dtype))

@@ -11,6 +11,7 @@ from vsx_ray.data.sampling import Example
 from vsx_ray.models.chat import Conversation, Exchange
 from vsx_ray.models.interface import Continuations, Prompt
 from vsx_ray.models.local import LocalModel
+from vsx_ray.models.transfer import to_device
 from vsx_ray.training.objectives.scores import Scores, losses
 
 # What `PassLoss` sums over questions. Log-probs are per token, as in the paper's Fig. 6.
@@ -57,8 +58,8 @@ class PassLoss(nn.Module):
 
     def forward(self, batch: Pass) -> Tensor:
         logprob = pass_logprobs(self._model, batch)
-        tokens = torch.tensor([[answer.scored for answer in exchange] for exchange in batch.exchanges])
-        scores = Scores(logprob, tokens.to(logprob.device, non_blocking=True), batch.reference)
+        tokens = [[answer.scored for answer in exchange] for exchange in batch.exchanges]
+        scores = Scores(logprob, to_device(tokens, logprob.device), batch.reference)
         sft, preference = losses(scores, self._recipe.objective, self._recipe.loss)
         if batch.weight:
             per_token = scores.per_token.detach()

@@ -1,7 +1,10 @@
 """Qwen2-VL and Qwen2.5-VL, whose positions have three axes."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,11 +16,22 @@ class Qwen2VL(Family):
     model_types = ("qwen2_vl", "qwen2_5_vl")
     image_inputs = ("pixel_values", "image_grid_thw")
 
+    def __init__(self, model: Any, processor: Any) -> None:
+        super().__init__(model, processor)
+        self._known_positions = lru_cache(64)(self._model_positions)
+
     def grid(self, inputs: dict[str, Tensor]) -> list[int]:
         return inputs["image_grid_thw"][0].tolist()
 
     def positions(self, tokens: Ints, grids: Sequence[list[int]]) -> Ints:
-        ids = torch.from_numpy(tokens)[None]
+        # The model's own function is slow, and after the last picture all three axes simply count on.
+        shown = np.flatnonzero(tokens == self.model.config.image_token_id)
+        head = tokens[: shown[-1] + 2 if len(shown) else 1]
+        known = self._known_positions(tuple(head.tolist()), tuple(map(tuple, grids)))
+        return np.hstack([known, known[:, -1:] + np.arange(1, len(tokens) - len(head) + 1)])
+
+    def _model_positions(self, tokens: tuple[int, ...], grids: tuple[tuple[int, ...], ...]) -> Ints:
+        ids = torch.tensor([tokens])
         positions, _ = self.model.model.get_rope_index(
             ids,
             mm_token_type_ids=(ids == self.model.config.image_token_id).int(),
