@@ -164,7 +164,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=every, default=every)
     parser.add_argument("--images", type=int, default=4, help="training images in each part")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--whole", type=int, default=18, help="the whole command's larger n")
+    parser.add_argument("--whole", type=int, default=22, help="the whole command's larger n")
     options = parser.parse_args()
     if {"parts", "whole"} & set(options.only):
         tuning = {

@@ -112,6 +112,33 @@ def test_ctrl_c_and_then_a_killed_driver(rig):
     assert rig.resumed_at("driver") > 0
 
 
+CALLER = """
+import sys, time, ray
+from vsx_ray import api
+ray.init(sys.argv[1])
+try:
+    api.sweep(sys.argv[2], ["name=caller", "output=caller", "train.epochs=5000"])
+except KeyboardInterrupt:
+    print("interrupted", flush=True)
+    time.sleep(600)
+"""
+
+
+def test_ctrl_c_frees_the_workers_while_the_caller_stays_connected(rig):
+    def workers():
+        everywhere = family(rig.node) + family(rig.head)
+        return titled(everywhere, ("ray::RayTrainWorker", "ray::ResourceTrainable"))
+
+    loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    caller = rig.site.start("python", "-c", CALLER, rig.site.address, rig.file, **loopback)
+    wait_for(lambda: rig.files("caller", "cells/*/checkpoint.safetensors") or caller.poll() is not None)
+    assert len(workers()) == 2, caller.printed()
+    caller.send_signal(signal.SIGINT)
+    wait_for(lambda: "interrupted" in caller.printed() and not workers(), seconds=60)
+    assert caller.poll() is None
+    caller.kill()
+
+
 def test_the_mlflow_server(rig):
     driver = rig.start_until_checkpoint("tracking")
     kill(family(rig.server))

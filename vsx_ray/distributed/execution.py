@@ -33,8 +33,8 @@ def execute(backlog: Backlog, watcher: Watcher) -> None:
     for work in backlog.plan.work:
         trains = work.training is not None and work.training.id in backlog.trainings
         capacity.refuse_what_never_fits(work.cell.resources, trains)
-    demand = capacity.demand(backlog.plan.work[0].cell.resources)
-    watcher.say(f"Workers have {demand} each{'' if demand.gpu else ', and no GPU'}.")
+    for demand in dict.fromkeys(capacity.demand(work.cell.resources) for work in backlog.plan.work):
+        watcher.say(f"Workers have {demand} each{'' if demand.gpu else ', and no GPU'}.")
     mark = backlog.plan.folder / f".running-{uuid.uuid4().hex}"
     mark.write(b"")
     try:
@@ -84,10 +84,25 @@ class _Execution:
         self._cell_of = {work.replies: work for work, _ in backlog.shards}
         self._ended: queue.SimpleQueue[tuple[Task, str]] = queue.SimpleQueue()
         self._failed: set[str] = set()
+        self._stopped = False
         # The cells that were still training when the current pool started.
         self._early: set[str] = set()
 
     def run(self) -> None:
+        try:
+            self._run()
+        except BaseException:
+            self._stop()
+            raise
+
+    def _stop(self) -> None:
+        """The connection may be the caller's own, and outlive us. Trials and crews give up once the mark is gone."""
+        self._stopped = True
+        self._setting.mark.delete()
+        for lease in self._leases:
+            lease.free()
+
+    def _run(self) -> None:
         self._watcher.expect("Encoding images", self._backlog.pictures_to_encode())
         self._watcher.expect("Training", sum(job.steps for job in self._untrained.values()))
         training = self._start_training() if self._untrained else None
@@ -153,6 +168,8 @@ class _Execution:
             for ended in run_tasks(
                 tasks, demand, actors, self._backlog.plan.inputs.cache, self._setting.mark
             ):
+                if self._stopped:
+                    return
                 self._ended.put(ended)
 
         return _Background(run)

@@ -32,10 +32,14 @@ class Lease:
         context = ray.get_runtime_context()
         return cls(str(context.get_placement_group_id()), str(context.get_actor_id()))
 
+    def free(self) -> None:
+        """Ends the crew's workers too."""
+        _remove(self.group)
+
     def free_if_abandoned(self) -> bool:
         abandoned = ray._private.state.actors(self.worker).get("State") == "DEAD"
         if abandoned:
-            _remove(self.group)
+            self.free()
         return abandoned
 
 

@@ -42,7 +42,7 @@ class Task:
 class _Actor:
     def __init__(self, tasks: Sequence[Task], demand: Demand, cache: Location, mark: Location) -> None:
         self._tasks, self._demand, self._cache, self._mark = tasks, demand, cache, mark
-        self._waited, self._has_loaded = 0.0, False
+        self._waited = 0.0
         self._source: Source | None = None
         # The model of `_source`, or why it would not load: that is not tried again for every shard.
         self._model: LocalModel | Exception | None = None
@@ -73,12 +73,11 @@ class _Actor:
         from vsx_ray.models.local import LocalModel
 
         if source != self._source:
-            self._source, self._model = source, None
+            replaces, self._source, self._model = self._source is not None, source, None
             try:
                 worker.require_visible(self._mark)
-                if self._has_loaded:
+                if replaces:
                     worker.release_memory()
-                self._has_loaded = True
                 self._model = LocalModel.for_inference(source, self._cache, device)
             except Exception as error:
                 self._model = error

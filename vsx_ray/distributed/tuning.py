@@ -29,7 +29,8 @@ class _Trial(tune.Trainable):
     def step(self) -> dict[str, Any]:
         job, demand = self._jobs[self.config["cell"]]
         for _ in range(_ATTEMPTS):
-            failure = None if job.record() else self._train(job, demand)
+            wanted = self._setting.mark.exists() and not job.record()
+            failure = self._train(job, demand) if wanted else None
             if not (failure and failure.transient):
                 break
         ray.get(self._setting.mailbox.put.remote([EVENTS], (job.id, failure)))

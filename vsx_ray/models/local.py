@@ -101,7 +101,7 @@ class LocalModel:
             self.attach(read_adapter(self.model, folder))
             self._adapter_folder = folder
             # Autocast would narrow these again in every pass.
-            for name, weight in self.adapter.named_parameters():
+            for name, weight in self.model.named_parameters():
                 if ".lora_A." in name or ".lora_B." in name:
                     weight.data = weight.data.to(self.model.dtype)
 

@@ -52,7 +52,7 @@ class Tiles:
         # In decoding, one query stands for a whole prompt, and its neighbours see other keys.
         height = min(max(_BLOCK * queries // keys, 1), queries)
         tiled = np.pad(visible, ((0, -queries % height), (0, 0)), "edge").reshape(-1, height, keys)
-        seen = [np.flatnonzero(columns) for columns in tiled.any(axis=1)]
+        seen = [np.flatnonzero(columns) for columns in tiled.max(axis=1)]
         width = max(map(len, seen))
         width += -width % _ALIGNMENT
         chosen, mask = np.zeros((len(seen), width), np.int64), np.zeros((len(seen), height, width), bool)

@@ -96,9 +96,11 @@ def _ask_served_models(backlog: Backlog, watcher: _Watcher) -> None:
             from vsx_ray.models.served import ServedModel
 
             try:
-                if work.replies not in models and work.cell.name not in backlog.errors:
-                    models[work.replies] = ServedModel(work.source.name, endpoint, backlog.plan.inputs.cache)
                 if work.cell.name not in backlog.errors:
+                    if work.replies not in models:
+                        models[work.replies] = ServedModel(
+                            work.source.name, endpoint, backlog.plan.inputs.cache
+                        )
                     shard.run(models[work.replies], work.replies)
             except VsxError as error:
                 logging.getLogger(__name__).error("%s: %s", work.cell.name, error)
