@@ -9,7 +9,6 @@ training is timed in its engine too, as a sweep runs it.
 import argparse
 import gc
 import json
-import os
 import tempfile
 import time
 from contextlib import closing, contextmanager, nullcontext
@@ -22,6 +21,7 @@ from transformers import AutoModelForImageTextToText
 
 from tests import tiny
 from tests.loaded import attach_random_adapter, loss_and_gradient, recipe, relative_gap
+from tests.training.workers import join_group
 from vsx_ray.config.schema import ModelSettings
 from vsx_ray.config.sensors import Display
 from vsx_ray.data.record import Picture, Question
@@ -153,11 +153,8 @@ class Bare:
 
 
 @contextmanager
-def deepspeed_engine(device, folder):
-    os.environ.update(DS_ACCELERATOR=device.type, LOCAL_RANK="0")
-    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
-    backend = "nccl" if device.type == "cuda" else "gloo"
-    torch.distributed.init_process_group(backend, init_method=f"file://{folder}/store", rank=0, world_size=1)
+def deepspeed_engine(folder):
+    join_group(f"{folder}/store", torch.cuda.device_count())
     from vsx_ray.training.engine import Engine
 
     yield Engine
@@ -277,7 +274,7 @@ def measure(small):
         training = time_training(model, plan, examples[:64], weights, rate)
         yield "training", training
         yield "training_speedup", training["questions_per_second"] / plain["questions_per_second"]
-        with deepspeed_engine(device, scratch) if find_spec("deepspeed") else nullcontext(Bare) as engine:
+        with deepspeed_engine(scratch) if find_spec("deepspeed") else nullcontext(Bare) as engine:
             if engine is not Bare:
                 training = time_training(model, plan, examples[:64], weights, rate, engine)
                 yield "training_in_deepspeed", training

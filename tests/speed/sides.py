@@ -2,7 +2,6 @@
 
 import gc
 import json
-import os
 import random
 import resource
 import sys
@@ -13,6 +12,7 @@ from functools import partial
 
 import torch
 
+from tests.training.workers import join_group
 from vsx_ray.build.synthetic import generate
 from vsx_ray.config.evaluation import EvalSettings
 from vsx_ray.data.library import Library
@@ -63,9 +63,8 @@ def trainable_model(folder, **settings):
     from tests.loaded import source
     from vsx_ray.models.local import LocalModel
 
-    os.environ.update(DS_ACCELERATOR="cpu", LOCAL_RANK="0", GLOO_SOCKET_IFNAME="lo")
-    torch.distributed.init_process_group("gloo", init_method=f"file://{folder}/store", rank=0, world_size=1)
-    return LocalModel.load(source(MODEL, **SETTINGS | settings), None, torch.device("cpu"))
+    device = join_group(f"{folder}/store", gpus=0)
+    return LocalModel.load(source(MODEL, **SETTINGS | settings), None, device)
 
 
 def forget_features(model, folder):

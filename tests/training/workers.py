@@ -6,15 +6,20 @@ import torch
 import torch.distributed as dist
 
 
-def _work(rank, size, store, jobs):
-    gpus = torch.cuda.device_count()
+def join_group(store, gpus, rank=0, size=1):
+    """Call it before DeepSpeed is imported. Returns this worker's device."""
     device = torch.device("cuda", rank % gpus) if gpus else torch.device("cpu")
     os.environ.update(DS_ACCELERATOR=device.type, LOCAL_RANK=str(rank % gpus if gpus else rank))
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
-    torch.backends.cudnn.allow_tf32 = False
-    torch.set_num_threads(1)
     backend = "nccl" if gpus >= size else "gloo"  # NCCL does not let two workers share a GPU
     dist.init_process_group(backend, init_method=f"file://{store}", rank=rank, world_size=size)
+    return device
+
+
+def _work(rank, size, store, jobs):
+    torch.backends.cudnn.allow_tf32 = False
+    torch.set_num_threads(1)
+    device = join_group(store, torch.cuda.device_count(), rank, size)
     from vsx_ray.models.local import LocalModel
 
     model = None
