@@ -24,7 +24,7 @@ lint: setup
 
 # A head on this machine that takes `ray job submit`. Ctrl-C stops it.
 cluster: setup
-	PATH="$(CURDIR)/$(BIN):$$PATH" python -m vsx_ray.distributed.head $(ARGS)
+	PATH="$(CURDIR)/$(BIN):$$PATH" python -m vsx_ray.cluster.head $(ARGS)
 
 speed: setup
 	$(BIN)/python -m tests.speed.compare $(ARGS)

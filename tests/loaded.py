@@ -3,7 +3,8 @@
 import torch
 
 from vsx_ray.config.cells import Recipe
-from vsx_ray.config.schema import ModelSettings, TrainSettings
+from vsx_ray.config.model import ModelSettings
+from vsx_ray.config.train import TrainSettings
 from vsx_ray.data.sampling import sample
 from vsx_ray.models.adapters import new_adapter
 from vsx_ray.models.local import LocalModel, best_device

@@ -67,7 +67,7 @@ def ask(
     max_new_tokens: int = 128,
 ) -> dict[str, str]:
     """The replies of a base and its adapters, by name. `sweep` is a sweep's folder, `<output>/<name>`."""
-    from vsx_ray.running import asking
+    from vsx_ray.experiment import asking
     from vsx_ray.storage import Location
 
     chosen = asking.adapters_of(Location.of(sweep), cells) if sweep else {}
@@ -85,6 +85,6 @@ def export(adapter: str | Path, folder: str | Path, dtype: str = "float32") -> N
 
 def _run(command: str, file: str | Path, overrides: Sequence[str]) -> "Manifest":
     loaded = load_sweep(file, overrides, train=command == "sweep")
-    from vsx_ray.running.run import run
+    from vsx_ray.experiment.run import run
 
     return run(loaded, shlex.join(["vsx", command, str(file), *overrides]))

@@ -11,6 +11,7 @@ from vsx_ray.build.replies import Refusal, read_reply
 from vsx_ray.build.writer import Writer
 from vsx_ray.data.record import TASKS
 from vsx_ray.errors import VsxError
+from vsx_ray.models.interface import Completion
 from vsx_ray.storage import identity
 
 GOOD = {
@@ -58,7 +59,7 @@ class Scripted:
         if self.fail_after is not None and len(self.asked) >= self.fail_after:
             raise VsxError("the server went away")
         self.asked += prompts
-        return [self.write(prompt) for prompt in prompts]
+        return [Completion(self.write(prompt)) for prompt in prompts]
 
 
 def run(images, model, sensor="thermal", **settings):

@@ -14,7 +14,7 @@ from vsx_ray.api import load_sweep
 from vsx_ray.config.objectives import OBJECTIVES
 from vsx_ray.data.sampling import batches, sample
 from vsx_ray.errors import VsxError
-from vsx_ray.study.plan import Plan
+from vsx_ray.experiment.plan import Plan
 from vsx_ray.training.job import data_hash
 
 

@@ -13,7 +13,7 @@ from vsx_ray.config.evaluation import EvalSettings
 from vsx_ray.data.images import render
 from vsx_ray.evaluation.grading import grade
 from vsx_ray.evaluation.protocols import answer, requests
-from vsx_ray.models.interface import Likelihood
+from vsx_ray.models.interface import Completion, Likelihood
 
 
 def png(shade, size=(8, 8)):
@@ -90,7 +90,7 @@ class Scripted:
 
     def generate(self, prompts, max_new_tokens):
         self.asked += prompts
-        return [self.say(prompt) for prompt in prompts]
+        return [Completion(self.say(prompt)) for prompt in prompts]
 
     def likelihoods(self, batch):
         self.asked += batch

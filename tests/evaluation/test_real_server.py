@@ -70,7 +70,7 @@ def test_smolvlm_behind_transformers_serve(served, load, library, tmp_path):
     graded = evaluate(benchmark, model, max_new_tokens=6)
     assert graded["predicted"].notna().all(), graded["reply"][0]
     colour = Prompt("colour", (library.picture(png(0), "rgb"), "What color is the image? Answer briefly."))
-    assert "blue" in model.generate([colour], 8)[0].lower()
+    assert "blue" in model.generate([colour], 8)[0].text.lower()
     server.kill()
     server.wait()
     assert evaluate(benchmark, model, max_new_tokens=6).equals(graded)

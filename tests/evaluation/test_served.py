@@ -62,7 +62,7 @@ def ask(server, library):
     def ask(*texts, shade=1, tokens=8, **options):
         picture = library.picture(png(shade, (40, 20)), "rgb")
         model = ServedModel("mock", Endpoint(url=server.url, **options), library.cache)
-        return model.generate([Prompt(text, (picture, text)) for text in texts], tokens)
+        return [one.text for one in model.generate([Prompt(text, (picture, text)) for text in texts], tokens)]
 
     return ask
 

@@ -122,7 +122,7 @@ def test_replies_are_those_of_generate_at_any_pass_size(family, penalty, tiny_mo
 
     assert any(expected)
     for model.pass_tokens in (1, 4096):
-        assert model.generate(prompts, 8) == expected
+        assert [reply.text for reply in model.generate(prompts, 8)] == expected
 
 
 @pytest.mark.parametrize("family", [name for name in tiny.FAST if name != "blip2"])

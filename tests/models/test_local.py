@@ -57,7 +57,7 @@ def test_real_smolvlm_on_both_paths(questions):
     )
     assert relative_gap(fast_loss, plain_loss) < 1e-4
     assert relative_gap(fast_gradient, plain_gradient) < 1e-4
-    assert fast_reply == model.generate([prompt], 6) != [""]
+    assert fast_reply == model.generate([prompt], 6) and fast_reply[0].text
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

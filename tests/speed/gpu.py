@@ -22,7 +22,7 @@ from transformers import AutoModelForImageTextToText
 from tests import tiny
 from tests.loaded import attach_random_adapter, loss_and_gradient, recipe, relative_gap
 from tests.training.workers import join_group
-from vsx_ray.config.schema import ModelSettings
+from vsx_ray.config.model import ModelSettings
 from vsx_ray.config.sensors import Display
 from vsx_ray.data.record import Picture, Question
 from vsx_ray.models import attention

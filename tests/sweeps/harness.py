@@ -111,9 +111,7 @@ class Site(ExitStack):
             "--dashboard-agent-listen-port=0",
         ]
         sizes = ["--object-store-memory=200000000", f"--ray-client-server-port={free_port()}"]
-        process = self.start(
-            "python", "-m", "vsx_ray.distributed.head", *ports, *sizes, *arguments, **variables
-        )
+        process = self.start("python", "-m", "vsx_ray.cluster.head", *ports, *sizes, *arguments, **variables)
         wait_for(lambda: "Ray runtime started" in process.printed() or process.poll() is not None, pause=0.2)
         assert process.poll() is None, process.printed()
         return process

@@ -3,7 +3,7 @@
 import signal
 import sys
 
-from vsx_ray.distributed import quiet
+from vsx_ray.cluster import quiet
 
 if __name__ == "__main__":
     quiet.prepare_loopback(private=False)

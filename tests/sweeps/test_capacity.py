@@ -1,7 +1,7 @@
 import pytest
 
+from vsx_ray.cluster.capacity import Capacity, Demand
 from vsx_ray.config.schema import Resources
-from vsx_ray.distributed.capacity import Capacity, Demand
 from vsx_ray.errors import VsxError
 
 HEAD = {"CPU": 8, "memory": 10e9}

@@ -11,7 +11,7 @@ import torch
 
 from tests.sweeps.harness import Site, adapters, cell_runs, may_mount, write_sweep
 from vsx_ray import api
-from vsx_ray.config.schema import ModelSettings
+from vsx_ray.config.model import ModelSettings
 from vsx_ray.errors import VsxError
 from vsx_ray.models.local import load_model
 from vsx_ray.storage import Location
@@ -92,7 +92,7 @@ def test_files_follow_the_public_layout_and_agree(swept):
 def test_each_cell_is_scored_with_its_own_adapter(swept, tiny_model):
     from vsx_ray.evaluation.grading import grade
     from vsx_ray.evaluation.protocols import answer, requests
-    from vsx_ray.study.inputs import Inputs
+    from vsx_ray.experiment.inputs import Inputs
 
     sweep = api.load_sweep(
         swept.site.folder / "s.yaml", [f"output={swept.folder.parent}", "train.objective=sft"]

@@ -6,7 +6,8 @@ import torch
 
 from tests.loaded import load, recipe, relative_gap, source
 from tests.training.workers import train_in_workers
-from vsx_ray.config.schema import DeepSpeedSettings, Resources
+from vsx_ray.config.schema import Resources
+from vsx_ray.config.train import DeepSpeedSettings
 from vsx_ray.data.sampling import batches, sample
 from vsx_ray.models.adapters import WEIGHTS, adapter_weights, new_adapter
 from vsx_ray.storage import Location

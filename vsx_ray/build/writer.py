@@ -91,7 +91,7 @@ class Desk:
         if prompts:
             self._model = self._model or writer.load()
             replies = self._model.generate(list(prompts.values()), writer.max_new_tokens)
-            for (request, prompt), reply in zip(prompts.items(), replies, strict=True):
+            for (request, prompt), (reply, _) in zip(prompts.items(), replies, strict=True):
                 journal.append(self.saved, {"request": request, "about": prompt.id, "reply": reply})
                 self._replies[request] = reply
         for job, request in zip(jobs, requests, strict=True):

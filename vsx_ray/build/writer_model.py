@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from vsx_ray.config.keys import assigned
-from vsx_ray.config.schema import ModelSettings
+from vsx_ray.config.model import ModelSettings
 from vsx_ray.errors import VsxError
 from vsx_ray.models.interface import Model
 from vsx_ray.storage import Location

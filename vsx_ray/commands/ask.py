@@ -20,7 +20,7 @@ def command(
     from rich.table import Table
 
     from vsx_ray import api
-    from vsx_ray.running.terminal import plain_console
+    from vsx_ray.progress import plain_console
 
     replies = api.ask(
         image,

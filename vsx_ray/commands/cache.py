@@ -29,7 +29,7 @@ def command(
     from rich.table import Table
 
     from vsx_ray.config.schema import default_output
-    from vsx_ray.running.terminal import plain_console
+    from vsx_ray.progress import plain_console
     from vsx_ray.storage import Location
 
     root = Location.of(output or default_output())

@@ -22,7 +22,7 @@ def start(file: Path, overrides: list[str], dry_run: bool, train: bool) -> None:
 
     if dry_run:
         loaded = api.load_sweep(file, overrides, train)
-        from vsx_ray.running.preview import preview
+        from vsx_ray.experiment.preview import preview
 
         preview(loaded)
     elif any(cell.status != "done" for cell in (api.sweep if train else api.evaluate)(file, overrides).cells):

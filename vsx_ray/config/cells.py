@@ -7,9 +7,11 @@ from typing import Any
 
 from vsx_ray.config.evaluation import EvalSettings
 from vsx_ray.config.keys import flattened
+from vsx_ray.config.model import ModelSettings
 from vsx_ray.config.objectives import BASE, OBJECTIVES, Objective
-from vsx_ray.config.schema import ModelSettings, Resources, SweepFile, TrainSettings
+from vsx_ray.config.schema import Resources, SweepFile
 from vsx_ray.config.section import Section
+from vsx_ray.config.train import TrainSettings
 from vsx_ray.errors import VsxError
 
 _IN_EVERY_NAME = ("train.objective", "train.k", "train.n", "train.seed")

@@ -13,7 +13,8 @@ from vsx_ray.config.cells import Cell, expand
 from vsx_ray.config.grid import BLOCKS, Grid
 from vsx_ray.config.keys import assigned, explain, value_at
 from vsx_ray.config.objectives import BASE, OBJECTIVES
-from vsx_ray.config.schema import SweepFile, TrainSettings
+from vsx_ray.config.schema import SweepFile
+from vsx_ray.config.train import TrainSettings
 from vsx_ray.errors import VsxError
 
 

@@ -65,7 +65,7 @@ def answer(model: Model, requests: Sequence[Request]) -> list[Reply]:
         batch = {key: distinct[key] for key in run}
         if limit:
             texts = model.generate([request.prompt for request in batch.values()], limit)
-            outputs |= {key: (text, []) for key, text in zip(batch, texts, strict=True)}
+            outputs |= {key: (one.text, []) for key, one in zip(batch, texts, strict=True)}
         else:
             scores = _scores(model, list(batch.values()))
             outputs |= {key: ("", found) for key, found in zip(batch, scores, strict=True)}

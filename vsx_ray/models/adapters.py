@@ -9,7 +9,7 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 from torch import Tensor, nn
 
-from vsx_ray.config.schema import LoraTarget, TrainSettings
+from vsx_ray.config.train import LoraTarget, TrainSettings
 from vsx_ray.errors import VsxError
 from vsx_ray.models.families.base import Family
 from vsx_ray.models.loading import language_layers

@@ -14,7 +14,7 @@ from vsx_ray.data.record import Picture
 from vsx_ray.data.staging import staged_if_present
 from vsx_ray.errors import VsxError
 from vsx_ray.models.families.base import Family
-from vsx_ray.models.interface import Continuations, Prompt
+from vsx_ray.models.interface import Completion, Continuations, Prompt
 from vsx_ray.models.trie import Ints, common_prefix
 from vsx_ray.storage import Location
 
@@ -84,9 +84,9 @@ class Chat:
         """The processor's batch for a picture with no text around it."""
         return self._process([self._family.placeholder], [[self._pixels(picture)]], add_special_tokens=False)
 
-    def decode(self, reply: Sequence[int]) -> str:
+    def decode(self, reply: Sequence[int]) -> Completion:
         end = next((index for index, token in enumerate(reply) if token in self.stop_tokens), len(reply))
-        return self._tokenizer.decode(reply[:end], skip_special_tokens=True)
+        return Completion(self._tokenizer.decode(reply[:end], skip_special_tokens=True), end == len(reply))
 
     def _pixels(self, picture: Picture) -> Image.Image:
         return render(staged_if_present(picture, self._cache) if self._cache else picture)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from vsx_ray.config.schema import TrainSettings
+from vsx_ray.config.train import TrainSettings
 from vsx_ray.models.source import Source
 
 PASS_TOKENS = {"cpu": 512, "cuda": 4096}

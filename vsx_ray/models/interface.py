@@ -29,6 +29,12 @@ class Continuations:
     ends_turn: bool = True
 
 
+class Completion(NamedTuple):
+    text: str
+    # Whether `max_new_tokens` ended it, and not the model.
+    cut_off: bool = False
+
+
 class Likelihood(NamedTuple):
     logprob: float
     tokens: int
@@ -37,7 +43,7 @@ class Likelihood(NamedTuple):
 class Model(Protocol):
     """Both methods batch their own work and keep the order given. Put one picture's prompts side by side."""
 
-    def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[str]:
+    def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[Completion]:
         """The greedy reply to each prompt, untrimmed."""
 
     def likelihoods(self, batch: Sequence[Continuations]) -> list[list[Likelihood]]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from peft.tuners.lora import LoraLayer
 
-from vsx_ray.config.schema import ModelSettings
+from vsx_ray.config.model import ModelSettings
 from vsx_ray.data.record import Picture
 from vsx_ray.models import attention, decoding, fused
 from vsx_ray.models.adapters import read_adapter
@@ -17,7 +17,7 @@ from vsx_ray.models.families import family_of
 from vsx_ray.models.fast import FastPath
 from vsx_ray.models.features import Features
 from vsx_ray.models.footprint import EVALUATION_PASS_TOKENS
-from vsx_ray.models.interface import Continuations, Likelihood, Prompt
+from vsx_ray.models.interface import Completion, Continuations, Likelihood, Prompt
 from vsx_ray.models.loading import dequantise, load_processor, load_weights
 from vsx_ray.models.path import Path
 from vsx_ray.models.plain import PlainPath
@@ -126,7 +126,7 @@ class LocalModel:
         return [[Likelihood(next(sums), one.scored) for one in exchange] for exchange in exchanges]
 
     @torch.no_grad()
-    def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[str]:
+    def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[Completion]:
         openings = [self.chat.opening(prompt) for prompt in prompts]
         path = self.path if decoding.reproduces(self.model.generation_config) else self.plain
         path.refuse_overlong(

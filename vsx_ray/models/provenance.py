@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from vsx_ray.config.schema import ModelSettings
+from vsx_ray.config.model import ModelSettings
 from vsx_ray.config.sensors import Display
 from vsx_ray.errors import VsxError
 from vsx_ray.storage import Location

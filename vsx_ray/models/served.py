@@ -15,7 +15,7 @@ from vsx_ray.config.endpoint import Endpoint
 from vsx_ray.data.images import render
 from vsx_ray.data.record import Picture
 from vsx_ray.errors import VsxError
-from vsx_ray.models.interface import Continuations, Likelihood, Prompt
+from vsx_ray.models.interface import Completion, Continuations, Likelihood, Prompt
 from vsx_ray.storage import Location, identity
 
 # Stands for a reply that the provider withheld. No reader takes it for an answer.
@@ -32,7 +32,7 @@ class ServedModel:
         self.endpoint = endpoint
         self._replies = cache / "replies"
 
-    def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[str]:
+    def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[Completion]:
         """Raises VsxError once a request has used up its retries. The replies so far stay cached."""
         files = [self._reply_file(prompt, max_new_tokens) for prompt in prompts]
         prompt_of = dict(zip(files, prompts, strict=True))
@@ -40,7 +40,7 @@ class ServedModel:
             replies = dict(zip(prompt_of, pool.map(self._cached, prompt_of), strict=True))
         if missing := {file: prompt_of[file] for file, reply in replies.items() if reply is None}:
             replies |= self._ask_all(missing, max_new_tokens)
-        return [replies[file] or "" for file in files]
+        return [Completion(replies[file] or "") for file in files]
 
     def likelihoods(self, batch: Sequence[Continuations]) -> list[list[Likelihood]]:
         raise VsxError(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vsx_ray import __version__
-from vsx_ray.config.schema import ModelSettings
+from vsx_ray.config.model import ModelSettings
 from vsx_ray.data.record import Picture
 from vsx_ray.errors import VsxError
 from vsx_ray.storage import Location, identity

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from vsx_ray.config.report import ReportSettings
+from vsx_ray.config.search import SearchSettings
 from vsx_ray.errors import VsxError
 from vsx_ray.storage import Location
 
@@ -40,6 +41,31 @@ class CellInfo(BaseModel):
     mlflow_run_id: str | None = None
     train_seconds: float | None = None
     eval_seconds: float | None = None
+    # The libraries and the devices that made this cell. Empty where its records do not say.
+    versions: dict[str, str] = {}
+    devices: list[str] = []
+    # The searched keys, dotted, with the values of the winning trial.
+    chosen: dict[str, Any] = {}
+
+
+class TrialInfo(BaseModel):
+    """One setting that a search tried for one point of the grid."""
+
+    trial: str
+    # The cells of that point, one for each seed.
+    cells: list[str]
+    objective: str
+    # The searched keys, dotted.
+    settings: dict[str, Any]
+    # Its training's id.
+    key: str
+    steps: int = 0
+    # The best value of the search's metric, and each validation's step record.
+    validation: float | None = None
+    validations: list[dict[str, float]] = []
+    stopped_early: bool = False
+    chosen: bool = False
+    error: str | None = None
 
 
 class Manifest(BaseModel):
@@ -53,6 +79,8 @@ class Manifest(BaseModel):
     notes: list[str] = []
     benchmarks: list[BenchmarkInfo] = []
     cells: list[CellInfo] = []
+    search: SearchSettings | None = None
+    trials: list[TrialInfo] = []
 
     @property
     def title(self) -> str:

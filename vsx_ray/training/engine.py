@@ -13,7 +13,7 @@ from deepspeed.utils import (
 )
 from torch import Tensor
 
-from vsx_ray.config.schema import TrainSettings
+from vsx_ray.config.train import TrainSettings
 from vsx_ray.training.step import Pass, PassLoss
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")

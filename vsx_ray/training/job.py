@@ -9,6 +9,7 @@ from vsx_ray.config.cells import Recipe
 from vsx_ray.config.schema import Resources
 from vsx_ray.data.record import Picture
 from vsx_ray.data.sampling import Example, content
+from vsx_ray.evaluation.validation import Validation
 from vsx_ray.models.source import Source
 from vsx_ray.storage import Location, identity
 
@@ -16,7 +17,7 @@ from vsx_ray.storage import Location, identity
 METHOD_VERSION = 1
 # What these decide is already in the examples themselves, or does not change the result.
 _NOT_IN_IDENTITY = ("data", "n", "deepspeed")
-_RECORD = "training.json"
+_RECORD, _PROGRESS = "training.json", "progress.json"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class TrainingJob:
     data_hash: str
     resources: Resources
     output: Location
+    validation: Validation | None = None
 
     @cached_property
     def id(self) -> str:
@@ -38,7 +40,18 @@ class TrainingJob:
 
     @property
     def steps(self) -> int:
-        return self.recipe.train.epochs * ceil(len(self.examples) / self.recipe.train.batch_size)
+        train = self.recipe.train
+        steps = train.epochs * ceil(len(self.examples) / train.batch_size)
+        return min(steps, train.max_steps or steps)
+
+    @property
+    def validation_steps(self) -> list[int]:
+        """By default five, the first two where ASHA decides: after a ninth and a third of the run."""
+        if self.validation is None:
+            return []
+        if every := self.recipe.train.validate_every:
+            return [*range(every, self.steps, every), self.steps]
+        return sorted({ceil(self.steps * ninths / 9) for ninths in (1, 3, 5, 7, 9)})
 
     @property
     def cached_pictures(self) -> list[Picture]:
@@ -60,6 +73,14 @@ class TrainingJob:
 
     def record(self) -> dict[str, Any] | None:
         return training_record(self.adapter)
+
+    def steps_so_far(self) -> list[dict[str, float]]:
+        """All steps of a finished run, or those up to the last validation of one that was stopped."""
+        record = self.record() or (self.adapter.parent / _PROGRESS).read_cached_record()
+        return record["steps"] if record else []
+
+    def note_steps(self, steps: list[dict[str, float]]) -> None:
+        (self.adapter.parent / _PROGRESS).write_record({"steps": steps})
 
     def finish(self, record: dict[str, Any]) -> None:
         """Marks the adapter complete; call it last."""

@@ -8,7 +8,7 @@ from contextlib import closing
 import torch
 import torch.distributed as dist
 
-from vsx_ray.config.schema import TrainSettings
+from vsx_ray.config.train import TrainSettings
 from vsx_ray.data.sampling import batches
 from vsx_ray.errors import VsxError
 from vsx_ray.models.adapters import new_adapter, write_adapter

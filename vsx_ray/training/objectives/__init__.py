@@ -11,7 +11,7 @@ from typing import Any
 import cloudpickle
 
 from vsx_ray.config.objectives import BASE, OBJECTIVES, Objective
-from vsx_ray.config.schema import TrainSettings
+from vsx_ray.config.train import TrainSettings
 from vsx_ray.errors import VsxError
 from vsx_ray.training.objectives import dna, dpo, ipo, simpo
 

@@ -5,7 +5,7 @@ Arguments go to `ray start`. Ctrl-C stops this head and nothing else.
 
 import sys
 
-from vsx_ray.distributed import quiet
+from vsx_ray.cluster import quiet
 
 
 def main() -> None:

@@ -11,18 +11,18 @@ from typing import Any
 
 import ray
 
+from vsx_ray.cluster.capacity import Capacity, beside_the_driver
+from vsx_ray.cluster.crew import ENCODED, EVENTS, Failure, Setting
+from vsx_ray.cluster.leftovers import Lease
+from vsx_ray.cluster.mailbox import Mailbox
+from vsx_ray.cluster.sharding import NOT_TRAINED_YET, Task, run_tasks
+from vsx_ray.cluster.visibility import refuse_private_output
 from vsx_ray.data.staging import stage
-from vsx_ray.distributed.capacity import Capacity, beside_the_driver
-from vsx_ray.distributed.crew import ENCODED, EVENTS, Failure, Setting
-from vsx_ray.distributed.leftovers import Lease
-from vsx_ray.distributed.mailbox import Mailbox
-from vsx_ray.distributed.sharding import NOT_TRAINED_YET, Task, run_tasks
-from vsx_ray.distributed.visibility import refuse_private_output
+from vsx_ray.evaluation.shards import Shard
+from vsx_ray.experiment.backlog import Backlog
+from vsx_ray.experiment.plan import Work
+from vsx_ray.experiment.progress import Watcher
 from vsx_ray.models.footprint import worker_bytes
-from vsx_ray.study.backlog import Backlog
-from vsx_ray.study.plan import Work
-from vsx_ray.study.progress import Watcher
-from vsx_ray.study.shards import Shard
 
 _POLL_SECONDS = 0.3
 
@@ -134,7 +134,7 @@ class _Execution:
         return min(fitting, resources.max_cells or fitting)
 
     def _start_training(self) -> _Background:
-        from vsx_ray.distributed.tuning import train_all
+        from vsx_ray.cluster.tuning import train_all
 
         jobs = [(job, self._capacity.demand(job.resources)) for job in self._untrained.values()]
         return _Background(lambda: train_all(self._setting, jobs, self._at_once))

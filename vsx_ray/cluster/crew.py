@@ -12,9 +12,9 @@ from typing import Any
 
 import ray
 
-from vsx_ray.distributed import worker
-from vsx_ray.distributed.capacity import Demand
-from vsx_ray.distributed.leftovers import Lease
+from vsx_ray.cluster import worker
+from vsx_ray.cluster.capacity import Demand
+from vsx_ray.cluster.leftovers import Lease
 from vsx_ray.errors import VsxError
 from vsx_ray.storage import Location
 from vsx_ray.training.job import TrainingJob
@@ -63,7 +63,7 @@ class Crew:
     def _fit(self) -> None:
         from ray.train import FailureConfig, RunConfig, ScalingConfig
 
-        from vsx_ray.distributed.trainer import Trainer, torch_config
+        from vsx_ray.cluster.trainer import Trainer, torch_config
 
         setting, (demand, workers) = self._setting, self.shape
         try:

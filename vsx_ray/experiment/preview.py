@@ -8,12 +8,12 @@ from rich.table import Table
 from vsx_ray.config.cells import Cell
 from vsx_ray.config.load import Sweep
 from vsx_ray.errors import VsxError
+from vsx_ray.experiment.inputs import Inputs
+from vsx_ray.experiment.plan import work_for
 from vsx_ray.models.footprint import PASS_TOKENS, worker_bytes
 from vsx_ray.models.source import Source
-from vsx_ray.running.terminal import plain_console
+from vsx_ray.progress import plain_console
 from vsx_ray.storage import Location
-from vsx_ray.study.inputs import Inputs
-from vsx_ray.study.plan import work_for
 
 
 def preview(sweep: Sweep) -> None:

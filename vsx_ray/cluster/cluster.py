@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from vsx_ray.distributed import quiet
+from vsx_ray.cluster import quiet
 
 # Ray would reserve 30% of memory, and only small descriptions of work pass through its object store.
 _OBJECT_STORE_BYTES = 512 * 2**20
@@ -29,7 +29,7 @@ def connected() -> Iterator[None]:
         quiet.bind_to_loopback()  # the head noted this address itself, so it has no other
     import ray
 
-    from vsx_ray.distributed.leftovers import free_what_dead_sweeps_hold
+    from vsx_ray.cluster.leftovers import free_what_dead_sweeps_hold
 
     with ExitStack() as stack:
         on_sigterm = signal.getsignal(signal.SIGTERM)

@@ -5,9 +5,9 @@ from typing import Any
 import ray
 from ray import tune
 
-from vsx_ray.distributed.capacity import Demand, beside_the_driver
-from vsx_ray.distributed.crew import EVENTS, Crew, Failure, Setting
-from vsx_ray.distributed.worker import describe
+from vsx_ray.cluster.capacity import Demand, beside_the_driver
+from vsx_ray.cluster.crew import EVENTS, Crew, Failure, Setting
+from vsx_ray.cluster.worker import describe
 from vsx_ray.training.job import TrainingJob
 
 # A lost worker costs one attempt; each continues from the last checkpoint.

@@ -10,11 +10,11 @@ import pandas as pd
 
 from vsx_ray.config.objectives import BASE
 from vsx_ray.evaluation.grading import grade
+from vsx_ray.evaluation.shards import replies_in
+from vsx_ray.experiment.plan import Evaluation, Plan, Work
 from vsx_ray.models.source import probe_file
 from vsx_ray.report.manifest import BenchmarkInfo, CellInfo, Manifest
 from vsx_ray.storage import Location, identity
-from vsx_ray.study.plan import Evaluation, Plan, Work
-from vsx_ray.study.shards import replies_in
 
 _LIBRARIES = ("vsx_ray", "torch", "transformers", "peft", "bitsandbytes", "deepspeed", "ray", "mlflow")
 

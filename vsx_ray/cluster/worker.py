@@ -4,7 +4,7 @@ import gc
 import os
 from typing import TYPE_CHECKING, Any
 
-from vsx_ray.distributed.capacity import Demand
+from vsx_ray.cluster.capacity import Demand
 from vsx_ray.errors import VsxError
 from vsx_ray.storage import Location
 

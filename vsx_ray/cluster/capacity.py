@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import ray
 
+from vsx_ray.cluster.autoscaler import UNBOUNDED, Nodes, largest_cluster
 from vsx_ray.config.schema import Resources
-from vsx_ray.distributed.autoscaler import UNBOUNDED, Nodes, largest_cluster
 from vsx_ray.errors import VsxError
 
 

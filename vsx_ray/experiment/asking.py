@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 
-from vsx_ray.config.schema import ModelSettings
+from vsx_ray.config.model import ModelSettings
 from vsx_ray.config.sensors import Display, Sensor
 from vsx_ray.data.library import Library
 from vsx_ray.data.record import Picture
@@ -64,7 +64,7 @@ def ask(
             loaded.use_adapter(adapter)
             replies[name] = loaded.generate([Prompt("The question", (picture, question))], max_new_tokens)[
                 0
-            ].strip()
+            ].text.strip()
     return replies
 
 

@@ -3,7 +3,7 @@
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from vsx_ray.distributed.worker import require_visible
+from vsx_ray.cluster.worker import require_visible
 from vsx_ray.errors import VsxError
 from vsx_ray.storage import Location
 

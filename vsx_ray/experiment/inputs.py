@@ -6,7 +6,8 @@ from typing import Any
 
 from vsx_ray.config.cells import Recipe
 from vsx_ray.config.evaluation import BenchmarkSource
-from vsx_ray.config.schema import ModelSettings, SweepFile
+from vsx_ray.config.model import ModelSettings
+from vsx_ray.config.schema import SweepFile
 from vsx_ray.data.leaks import find_leaks
 from vsx_ray.data.library import Library
 from vsx_ray.data.questions import read_questions

@@ -8,10 +8,10 @@ from vsx_ray.config.load import Sweep
 from vsx_ray.errors import VsxError
 from vsx_ray.evaluation.benchmark import Benchmark
 from vsx_ray.evaluation.protocols import requests
+from vsx_ray.evaluation.shards import Shard, shards_of
+from vsx_ray.experiment.inputs import Inputs
 from vsx_ray.models.source import Source
 from vsx_ray.storage import Location, identity
-from vsx_ray.study.inputs import Inputs
-from vsx_ray.study.shards import Shard, shards_of
 from vsx_ray.training.job import TrainingJob
 
 

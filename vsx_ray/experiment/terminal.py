@@ -13,8 +13,8 @@ from typing import Self, TextIO
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
+from vsx_ray.experiment.progress import Stage
 from vsx_ray.storage import Location
-from vsx_ray.study.progress import Stage
 
 _UNITS = {"Encoding images": "images", "Training": "steps", "Evaluating": "questions"}
 _SECONDS_BETWEEN_LINES = 20

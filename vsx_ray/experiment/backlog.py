@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from vsx_ray.data.record import Picture
+from vsx_ray.evaluation.shards import Shard
+from vsx_ray.experiment.plan import Plan, Work
 from vsx_ray.models.source import feature_file
 from vsx_ray.storage import Location
-from vsx_ray.study.plan import Plan, Work
-from vsx_ray.study.shards import Shard
 from vsx_ray.training.job import TrainingJob
 
 

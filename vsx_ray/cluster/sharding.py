@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import ray
 
-from vsx_ray.distributed import worker
-from vsx_ray.distributed.capacity import Demand
+from vsx_ray.cluster import worker
+from vsx_ray.cluster.capacity import Demand
+from vsx_ray.evaluation.shards import Shard
 from vsx_ray.models.source import Source
 from vsx_ray.storage import Location
-from vsx_ray.study.shards import Shard
 from vsx_ray.training.job import training_record
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.torch.config import _set_torch_distributed_env_vars, _TorchBackend
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 
-from vsx_ray.distributed.quiet import PRIVATE_CLUSTER
+from vsx_ray.cluster.quiet import PRIVATE_CLUSTER
 
 
 class Trainer(TorchTrainer):

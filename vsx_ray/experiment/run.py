@@ -11,15 +11,15 @@ from rich.console import Console
 
 from vsx_ray.config.load import Sweep
 from vsx_ray.errors import VsxError
+from vsx_ray.experiment.backlog import Backlog
+from vsx_ray.experiment.plan import Plan
+from vsx_ray.experiment.record import gather, manifest_of
+from vsx_ray.experiment.terminal import Bars, logging_to
 from vsx_ray.models.interface import Model
 from vsx_ray.report.build import build_report
 from vsx_ray.report.manifest import Manifest
 from vsx_ray.report.terminal import show
-from vsx_ray.running.terminal import Bars, logging_to
 from vsx_ray.storage import Location
-from vsx_ray.study.backlog import Backlog
-from vsx_ray.study.plan import Plan
-from vsx_ray.study.results import gather, manifest_of
 from vsx_ray.tracking.tracker import Tracker, ui_command
 
 
@@ -80,10 +80,10 @@ def _work_off(backlog: Backlog, watcher: _Watcher) -> None:
     watcher.expect("Evaluating", sum(len(shard.requests) for _, shard in backlog.shards))
     _ask_served_models(backlog, watcher)  # first, so that a missing key shows at once
     if backlog.trainings or any(work.source.is_local for work, _ in backlog.shards):
-        from vsx_ray.distributed.cluster import connected
+        from vsx_ray.cluster.cluster import connected
 
         with connected():
-            from vsx_ray.distributed.execution import execute
+            from vsx_ray.cluster.execution import execute
 
             execute(backlog, watcher)
 

@@ -1,1 +1,0 @@
-"""Running a sweep from start to finish, and showing it in the terminal."""
