@@ -11,7 +11,8 @@ from tests.evaluation.samples import Scripted, evaluate, knowing, question_file,
 from vsx_ray.errors import VsxError
 from vsx_ray.evaluation.grading import grade, headline
 from vsx_ray.evaluation.item import Item, lettered, rotations, shuffled
-from vsx_ray.evaluation.protocols import answer, requests
+from vsx_ray.evaluation.protocols import Reply, answer, requests
+from vsx_ray.models.interface import Completion
 
 option_lists = st.lists(st.text("xyz 12", min_size=1, max_size=5), min_size=2, max_size=6, unique=True)
 
@@ -49,6 +50,15 @@ def test_an_unreadable_reply_is_wrong_and_has_no_prediction(benchmark):
     assert not graded["correct"].any()
     by_authors = evaluate(benchmark, Scripted(lambda prompt: "Based on nothing"), reading="authors")
     assert set(by_authors["predicted"]) == {"B"}
+
+
+def test_a_reply_says_whether_it_was_cut_off_or_sampled(benchmark):
+    model = Scripted()
+    model.generate = lambda prompts, _: [Completion("A", one.id == "q3", one.id == "q5") for one in prompts]
+    graded = evaluate(benchmark, model).set_index("id")
+    assert list(graded.index[graded["cut_off"]]) == ["q3"]
+    assert list(graded.index[graded["sampled"]]) == ["q5"]
+    assert Reply(*["q1", "stored by 0.2.0", []])[3:] == (False, False)
 
 
 def test_requests_depend_on_neither_row_order_nor_reading_rule(benchmark, load, tmp_path):

@@ -1,7 +1,7 @@
 """From raw replies to the table of predictions, and from that to a benchmark's figures."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -25,20 +25,28 @@ def grade(benchmark: Benchmark, settings: EvalSettings, replies: Mapping[str, Re
     if missing := [item.id for item in items if item.id not in replies]:
         raise VsxError(f"Benchmark {benchmark.name} has no replies to {some(missing)}.")
     if settings.protocol == "generate":
-        return grade_texts(layout, ((item, replies[item.id].text) for item in items), settings.reading)
-    records = []
-    for item in items:
-        label = likeliest(item, settings.protocol, replies[item.id].scores)
-        shown = f"{label}. {item.choices[label]}" if label and item.kind == "choice" else label
-        records.append(_record(layout, item, shown or "", label))
-    return _table(records)
+        cut_off = {item.id for item in items if replies[item.id].cut_off}
+        texts = ((item, replies[item.id].text) for item in items)
+        graded = grade_texts(layout, texts, settings.reading, cut_off)
+    else:
+        records = []
+        for item in items:
+            label = likeliest(item, settings.protocol, replies[item.id].scores)
+            shown = f"{label}. {item.choices[label]}" if label and item.kind == "choice" else label
+            records.append(_record(layout, item, shown or "", label))
+        graded = _table(records).assign(cut_off=False)
+    return graded.assign(sampled=[replies[item.id].sampled for item in items])
 
 
-def grade_texts(layout: Layout, replies: Iterable[tuple[Item, str]], reading: Reading) -> pd.DataFrame:
+def grade_texts(
+    layout: Layout, replies: Iterable[tuple[Item, str]], reading: Reading, cut_off: Container[str] = ()
+) -> pd.DataFrame:
+    """`cut_off` holds the ids of the replies that the token limit ended."""
     reader = layout.authors_reader if reading == "authors" else read
     return _table(
         [
             _record(layout, item, text, (text.strip() or None) if item.kind == "open" else reader(text, item))
+            | {"cut_off": item.id in cut_off}
             for item, text in replies
         ]
     )

@@ -45,6 +45,9 @@ class Reply(NamedTuple):
     text: str
     # A log-probability for each of the request's candidates.
     scores: list[float]
+    # As in `Completion`. Replies are stored as lists, so a new field goes last and has a default.
+    cut_off: bool = False
+    sampled: bool = False
 
 
 def requests(benchmark: Benchmark, settings: EvalSettings, blank: Picture | None = None) -> list[Request]:
@@ -60,16 +63,17 @@ def answer(model: Model, requests: Sequence[Request]) -> list[Reply]:
     """The model's replies, in order. Equal requests, of which a blind pass has many, are asked once."""
     keys = [identity(request._model_input()) for request in requests]
     distinct = dict(zip(keys, requests, strict=True))
-    outputs: dict[str, tuple[str, list[float]]] = {}
+    outputs: dict[str, Reply] = {}
     for limit, run in groupby(distinct, key=lambda key: distinct[key].max_new_tokens):
         batch = {key: distinct[key] for key in run}
         if limit:
             texts = model.generate([request.prompt for request in batch.values()], limit)
-            outputs |= {key: (one.text, []) for key, one in zip(batch, texts, strict=True)}
+            for key, one in zip(batch, texts, strict=True):
+                outputs[key] = Reply(key, one.text, [], one.cut_off, one.sampled)
         else:
             scores = _scores(model, list(batch.values()))
-            outputs |= {key: ("", found) for key, found in zip(batch, scores, strict=True)}
-    return [Reply(request.id, *outputs[key]) for request, key in zip(requests, keys, strict=True)]
+            outputs |= {key: Reply(key, "", found) for key, found in zip(batch, scores, strict=True)}
+    return [outputs[key]._replace(id=request.id) for request, key in zip(requests, keys, strict=True)]
 
 
 def passes(benchmark: Benchmark, settings: EvalSettings) -> list[Item]:

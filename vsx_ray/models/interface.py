@@ -33,6 +33,8 @@ class Completion(NamedTuple):
     text: str
     # Whether `max_new_tokens` ended it, and not the model.
     cut_off: bool = False
+    # Whether it was drawn at random, by a server that would not decode greedily.
+    sampled: bool = False
 
 
 class Likelihood(NamedTuple):
