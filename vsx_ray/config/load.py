@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import ValidationError, create_model
-from ruamel.yaml import YAML, YAMLError
 
 from vsx_ray.config.cells import Cell, expand
 from vsx_ray.config.grid import BLOCKS, Grid
-from vsx_ray.config.keys import assigned, explain, value_at
+from vsx_ray.config.keys import assigned, value_at
 from vsx_ray.config.objectives import BASE, OBJECTIVES
 from vsx_ray.config.schema import SweepFile
 from vsx_ray.config.train import TrainSettings
-from vsx_ray.errors import VsxError
+from vsx_ray.config.yaml_input import parse_yaml, read_yaml
+from vsx_ray.errors import VsxError, explain
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,9 @@ class Sweep:
 
 def load_sweep(path: str | Path, overrides: Sequence[str] = (), train: bool = True) -> Sweep:
     """Check the file and expand its grid. With `train=False`, only the untrained bases remain."""
-    try:
-        document = _parse(Path(path).expanduser().read_bytes(), str(path))
-    except OSError as error:
-        raise VsxError(f"Cannot read {path}: {error.strerror}. `vsx init` writes example sweeps.") from None
+    if not Path(path).expanduser().exists():
+        raise VsxError(f"Cannot read {path}: there is no such file. `vsx init` writes example sweeps.")
+    document = read_yaml(path)
     if not isinstance(document, dict):
         raise VsxError(f"{path} is not a sweep file: it needs the blocks model, train and eval.")
     grid = Grid.of({"name": Path(path).stem} | document, dict(map(_override, overrides)))
@@ -49,19 +48,11 @@ def load_sweep(path: str | Path, overrides: Sequence[str] = (), train: bool = Tr
     return Sweep(points[0], expand(points), grid.document())
 
 
-def _parse(text: bytes | str, source: str) -> Any:
-    try:
-        # YAML 1.2 reads 2e-5 as a number and `no` as text, and refuses a key that is given twice.
-        return YAML(typ="safe", pure=True).load(text)
-    except YAMLError as error:
-        raise VsxError(f"{source} is not valid YAML: {error}") from None
-
-
 def _override(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not key or not equals:
         raise VsxError(f"{text!r} is not an override. Write key=value, such as train.n=50.")
-    return key, value if key in ("name", "output") else _parse(value, f"The value of {key}")
+    return key, value if key in ("name", "output") else parse_yaml(value, f"The value of {key}")
 
 
 def _run_plugins(files: Any) -> None:
@@ -84,7 +75,8 @@ def _validated(point: dict[str, Any], schema: type[SweepFile], path: str | Path)
     try:
         return schema.model_validate(point)
     except ValidationError as error:
-        raise VsxError("\n".join(f"{path}: {line}" for line in explain(error, schema, BLOCKS))) from None
+        lines = explain(error, schema, spellings={block: block for block in BLOCKS})
+        raise VsxError("\n".join(f"{path}: {line}" for line in lines)) from None
 
 
 def _rule(
