@@ -1,4 +1,5 @@
 import shutil
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -56,9 +57,10 @@ def test_identical_images_with_different_labels_are_all_left_out(images):
     assert [Path(file).stem for file in disputed] == ["00005", "other"]
 
 
-def test_lookalikes_stay_on_one_side(images):
-    for file in sorted((images / "images").iterdir()):
-        Image.open(file).resize((120, 80)).save(file.with_name(f"{file.stem}-again.jpg"))
+def test_lookalikes_stay_on_one_side_however_they_are_turned(images):
+    for turn, file in zip(cycle([None, *Image.Transpose]), sorted((images / "images").iterdir())):
+        copy = Image.open(file).resize((120, 80))
+        (copy if turn is None else copy.transpose(turn)).save(file.with_name(f"{file.stem}-again.jpg"))
         shutil.copy(images / f"labels/{file.stem}.txt", images / f"labels/{file.stem}-again.txt")
     output = build(images, "--keep-lookalikes", "--test-share", 0.5)
     train, test = (

@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from tests.building.helpers import records
 from vsx_ray.build.synthetic import generate
+from vsx_ray.data.fingerprints import ORIENTATIONS, look_alike
 from vsx_ray.data.leaks import find_leaks
 from vsx_ray.data.library import Library
 from vsx_ray.data.questions import read_questions
@@ -49,11 +50,15 @@ def test_counts_and_positions_can_be_read_from_the_pixels(train):
         )
 
 
-def test_train_and_test_do_not_resemble_each_other(train, tmp_path):
+def test_train_and_test_do_not_resemble_each_other_unless_mirrored(train, tmp_path):
     library = Library(Location.of(tmp_path), Sensors())
     test = made("synthetic://test?images=20&sensors=thermal,xray", tmp_path)
     pictures = ([one.picture for one in read_questions(str(file), library)] for file in (train, test))
-    assert find_leaks(library, *pictures) == ([], [])
+    leaks = find_leaks(library, *pictures)
+    assert not leaks.same
+    for pair in leaks.similar:
+        ours, theirs = (library.facts(picture).fingerprint for picture in pair)
+        assert not look_alike(ours, theirs[: len(theirs) // ORIENTATIONS] * ORIENTATIONS)
 
 
 def test_a_smaller_set_is_part_of_a_larger_one_and_the_seed_matters(train, tmp_path):

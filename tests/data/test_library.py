@@ -1,4 +1,7 @@
 import itertools
+import json
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -6,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from vsx_ray import progress
 from vsx_ray.config.sensors import Display, Sensor
 from vsx_ray.data import fingerprints
 from vsx_ray.data import library as library_module
@@ -98,6 +102,53 @@ def test_pictures_does_not_read_its_whole_input_first(library, folder):
     assert next(library.pictures(endless)).file.name == "0.png"
 
 
+def test_an_interrupted_read_drops_its_queue_and_keeps_its_hashes(library, folder, monkeypatch, decoded):
+    monkeypatch.setattr(library_module, "THREADS", 1)
+    files = [Location.of(folder / f"img/{seed}.png") for seed in range(3)]
+    begun, real = threading.Event(), library_module.read_file
+
+    def slow(file):
+        begun.set()
+        time.sleep(0.3)
+        return real(file)
+
+    def interrupted():
+        yield from ((file, "rgb") for file in files[:2])
+        begun.wait()
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(library_module, "read_file", slow)
+        list(library.pictures(interrupted()))
+    assert decoded == [str(files[0])]
+    library.save()
+    list(Library(library.cache, Sensors()).pictures((file, "rgb") for file in files))
+    assert decoded == list(map(str, files))
+
+
+def test_check_shows_progress_and_keeps_hashes_when_stopped(vsx, folder, monkeypatch, decoded):
+    for name, seeds in (("a", (0, 1)), ("b", (2,))):
+        row = {"sensor": "rgb", "task": "counting", "question": "How many?", "answer": "1"}
+        rows = [json.dumps(row | {"image": f"img/{seed}.png"}) for seed in seeds]
+        (folder / f"{name}.jsonl").write_text("\n".join(rows))
+    command = ("check", folder / "a.jsonl", folder / "b.jsonl", "--cache", folder / "kept")
+    real = library_module.read_file
+
+    def stop_at_the_second(file):
+        if file.name == "1.png":
+            raise KeyboardInterrupt
+        return real(file)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(library_module, "read_file", stop_at_the_second)
+        assert vsx(*command)[0] == 130
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    _, printed = vsx(*command)
+    assert len(decoded) == 3
+    assert "Reading images: 2/2 images" in printed
+    assert "Finding look-alikes" in printed
+
+
 def test_blank(library):
     assert render(library.blank()).getcolors() == [(512 * 512, (128, 128, 128))]
 
@@ -109,6 +160,16 @@ def test_leaks(library, add, scene):
     leaks = find_leaks(library, [add(scene(7), "new.png"), renamed, resized, renamed], benchmark)
     assert leaks == ([(renamed, benchmark[1])], [(resized, benchmark[2])])
     assert find_leaks(library, [], benchmark) == find_leaks(library, benchmark, []) == ([], [])
+
+
+@pytest.mark.parametrize("turn", Image.Transpose)
+def test_mirrored_and_turned_copies_are_near_copies(library, add, scene, turn):
+    benchmark = [add(scene(seed), f"b{seed}.png") for seed in range(3)]
+    exact = add(scene(1).transpose(turn), "exact.png")
+    resized = add(scene(2).transpose(turn).resize((100, 100)), "resized.jpg", quality=60)
+    train = [exact, resized, add(scene(7).transpose(turn), "new.png")]
+    assert find_leaks(library, train, benchmark) == ([], [(exact, benchmark[1]), (resized, benchmark[2])])
+    assert [len(group) for group in lookalike_groups(library, benchmark + train)] == [1, 2, 2, 1]
 
 
 def test_a_slow_fade_is_one_group_though_its_ends_differ(library, add, scene):
@@ -124,14 +185,15 @@ def test_a_slow_fade_is_one_group_though_its_ends_differ(library, add, scene):
 def test_the_index_finds_what_comparing_all_pairs_finds(seed):
     random = np.random.default_rng(seed)
     flip_chance = np.repeat([0.06, 0.12], [64, 256])
-    bits = random.integers(0, 2, (4, 320), dtype=bool).repeat(20, axis=0) ^ (
-        random.random((80, 320)) < flip_chance
-    )
+    bits = random.integers(0, 2, (4, 320), dtype=bool)[random.integers(0, 4, (80, 8))]
+    bits ^= random.random(bits.shape) < flip_chance
     marks = [np.packbits(row).tobytes().hex() for row in bits]
-    apart = bits[:50, None] != bits[None, 10:]
-    close = (apart[..., :64].sum(2) <= fingerprints.COARSE_BITS_APART) & (
-        apart[..., 64:].sum(2) <= fingerprints.FINE_BITS_APART
-    )
+    apart = bits[:50, None, :1] != bits[None, 10:]
+    close = (
+        (apart[..., :64].sum(3) <= fingerprints.COARSE_BITS_APART)
+        & (apart[..., 64:].sum(3) <= fingerprints.FINE_BITS_APART)
+    ).any(2)
+    assert [fingerprints.look_alike(marks[0], other) for other in marks[10:]] == close[0].tolist()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fingerprints, "_PAIRS_AT_ONCE", 16)
         batches = list(fingerprints.close_pairs(marks[:50], marks[10:]))
@@ -139,9 +201,12 @@ def test_the_index_finds_what_comparing_all_pairs_finds(seed):
     assert found == set(zip(*np.nonzero(close), strict=True))
 
 
-def test_real_scans_match_their_recompressed_copies_and_not_each_other(shared, library, add):
+def test_real_scans_match_their_turned_and_recompressed_copies_and_not_each_other(shared, library, add):
     files = sorted(shared.glob("data/sensors/xray_baggage_yolo/*/images/*.jpg"))
     scans = list(library.pictures((Location.of(file), "xray") for file in files))
     assert len(lookalike_groups(library, scans)) == len(scans) == 180
-    copies = [add(render(scan).resize((224, 224)), f"{n}.jpg", quality=60) for n, scan in enumerate(scans)]
+    copies = [
+        add(render(scan).transpose(n % 7).resize((224, 224)), f"{n}.jpg", quality=60)
+        for n, scan in enumerate(scans)
+    ]
     assert find_leaks(library, copies, scans).similar == list(zip(copies, scans, strict=True))

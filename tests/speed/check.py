@@ -50,7 +50,7 @@ def main():
             print(f"vsx check, {images} images, {6 * images} questions: {seconds:.1f} s, {megabytes:.0f} MB")
     random = np.random.default_rng(0)
     for count in (10_000, 100_000):
-        fingerprints = [random.bytes(40).hex() for _ in range(count)]
+        fingerprints = [random.bytes(320).hex() for _ in range(count)]
         start = time.perf_counter()
         sum(len(ours) for ours, _, _ in close_pairs(fingerprints, fingerprints))
         print(f"near-duplicate search, {count} random fingerprints: {time.perf_counter() - start:.1f} s")

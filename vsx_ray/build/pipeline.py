@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rich.progress import Progress
-
 from vsx_ray.build import output, splits
 from vsx_ray.build.balance import Dealer
 from vsx_ray.build.draft import Draft, Frame, LeftOut
@@ -20,6 +18,7 @@ from vsx_ray.data.library import Library
 from vsx_ray.data.record import PERCEPTION, TASKS
 from vsx_ray.data.sensors import Sensors
 from vsx_ray.errors import VsxError, some
+from vsx_ray.progress import Counter
 from vsx_ray.storage import Location
 
 DEFAULT_K = 3
@@ -46,8 +45,8 @@ class Plan:
 
 
 class Build:
-    def __init__(self, plan: Plan, progress: Progress | None = None) -> None:
-        self.plan, self.progress = plan, progress or Progress(disable=True)
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
         self.folder = plan.output.resolve()
         self.sensors = Sensors.from_file(plan.sensors_file)
         self.sensor = self.sensors.canonical(plan.sensor)
@@ -115,8 +114,8 @@ class Build:
         desk = Desk(writer, self.sensor, self.sensors[self.sensor], self.k, self.folder / "replies.jsonl")
         parts = self._split(list(self._frames([Annotation(image) for image in files.images], None)))
         frames = [frame for part in parts.values() for frame in part]
-        bar = self.progress.add_task("Writing questions", total=len(frames) * len(writer.tasks))
-        drafts = desk.write(frames, self.left_out, lambda done: self.progress.advance(bar, done))
+        counter = Counter("Writing questions", "questions", len(frames) * len(writer.tasks))
+        drafts = desk.write(frames, self.left_out, counter.advance)
         side = {frame.picture.key: name for name, part in parts.items() for frame in part}
         sets = {name: [draft for draft in drafts if side[draft.frame.picture.key] == name] for name in parts}
         self._refuse_empty(sets, parts, "Add images, raise --attempts or try a more capable model.")
@@ -127,9 +126,10 @@ class Build:
 
     def _frames(self, annotations: Sequence[Annotation], vocabulary: Vocabulary | None) -> Iterator[Frame]:
         sources = ((Location.of(annotation.image), self.sensor) for annotation in annotations)
-        pictures = self.progress.track(
-            self.library.pictures(sources), len(annotations), description="Reading images"
-        )
+        try:
+            pictures = list(self.library.pictures(sources, len(annotations)))
+        finally:
+            self.library.save()
         for annotation, picture in zip(annotations, pictures, strict=True):
             if isinstance(picture, VsxError):
                 self.left_out.add(annotation.image, "unreadable image", picture)
@@ -146,7 +146,6 @@ class Build:
                 )
             except ValueError as error:
                 self.left_out.add(annotation.image, "image that its labels do not fit", error)
-        self.library.save()
 
     def _split(self, frames: Sequence[Frame]) -> dict[str, list[Frame]]:
         groups = splits.grouped(splits.distinct(frames, self.left_out), self.library)

@@ -58,7 +58,7 @@ class Scene:
     solids: tuple[Solid, ...]
     backdrop: str
     # Solids sit a little clockwise or anticlockwise of their quarter's centre, so that two scenes that
-    # differ in this never look alike, even with the same solids.
+    # differ in this look alike only in a mirror, even with the same solids.
     clockwise: bool
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from vsx_ray.build.draft import Frame, LeftOut
-from vsx_ray.data.fingerprints import FINE_BITS_APART
+from vsx_ray.data.fingerprints import look_alike
 from vsx_ray.data.leaks import lookalike_groups
 from vsx_ray.data.library import Library
 from vsx_ray.errors import VsxError
@@ -17,8 +17,7 @@ def _same_labels(first: Frame, second: Frame) -> bool:
 
 
 def _look_alike(first: Frame, second: Frame, library: Library) -> bool:
-    one, other = (int(library.facts(frame.picture).fingerprint, 16) for frame in (first, second))
-    return (one ^ other).bit_count() <= FINE_BITS_APART
+    return look_alike(*(library.facts(frame.picture).fingerprint for frame in (first, second)))
 
 
 def distinct(frames: Sequence[Frame], left_out: LeftOut) -> list[Frame]:

@@ -1,12 +1,14 @@
 """`vsx build`."""
 
 import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from vsx_ray.errors import VsxError, nearest
+from vsx_ray.progress import plain_console, showing
 
 if TYPE_CHECKING:
     from vsx_ray.build.writer import Writer
@@ -63,9 +65,6 @@ def command(
     max_new_tokens: Annotated[int, _model("The longest reply.", min=1)] = 512,
 ) -> None:
     """Make training and test questions, and a sweep file, from labelled images or with a model."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     from vsx_ray.build.labels.formats import FORMATS
     from vsx_ray.build.pipeline import Build, Plan
 
@@ -98,10 +97,9 @@ def command(
         partial=partial or (),
         writer=_writer(writer, options, task, attempts, max_new_tokens, output) if writer else None,
     )
-    console = Console(stderr=True)
     try:
-        with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-            lines = Build(plan, progress).run()
+        with showing(plain_console(sys.stderr)):
+            lines = Build(plan).run()
     except OSError as error:
         raise VsxError(str(error)) from error
     typer.echo("\n".join(lines))

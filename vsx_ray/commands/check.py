@@ -1,5 +1,6 @@
 """`vsx check`."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import combinations
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 import typer
 
 from vsx_ray.errors import VsxError
+from vsx_ray.progress import plain_console, showing
 
 if TYPE_CHECKING:
     from vsx_ray.data.library import Library
@@ -40,7 +42,12 @@ def command(
     with TemporaryDirectory(prefix="vsx-check-") as scratch:
         library = Library(Location.of(cache or scratch), known)
         for source in data:
-            checked = _check(source, split, library)
+            try:
+                with showing(plain_console(sys.stderr)):
+                    checked = _check(source, split, library)
+            finally:
+                if cache:
+                    library.save()
             typer.echo(f"{source} ({checked.layout})" if checked.layout else source)
             if checked.tally.questions:
                 Console().print(checked.tally.table())
@@ -50,8 +57,6 @@ def command(
                 faults.append(f"{source} has problems")
             if checked.tally.questions:
                 pictures.append((source, checked.tally.distinct_pictures()))
-        if cache:
-            library.save()
         for first, second in combinations(pictures, 2):
             faults += _compare(*first, *second, library)
     if faults:
@@ -117,7 +122,8 @@ def _compare(
         is_embedded = picture.file.parent == library.cache / "images"
         return f"embedded image {picture.file.name[:8]}" if is_embedded else str(picture.file)
 
-    leaks = find_leaks(library, ours, theirs)
+    with showing(plain_console(sys.stderr)):
+        leaks = find_leaks(library, ours, theirs)
     typer.echo(
         f"{source} and {other}: {len(leaks.same)} images the same, {len(leaks.similar)} near-duplicates"
     )

@@ -13,7 +13,7 @@ from vsx_ray.errors import VsxError
 from vsx_ray.storage import Location, digest
 
 # Raise this whenever the same file and display rule would give other pixels or another fingerprint.
-READER_VERSION = 1
+READER_VERSION = 2
 
 
 class Rendering(NamedTuple):

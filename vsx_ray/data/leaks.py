@@ -17,7 +17,7 @@ class Leaks(NamedTuple):
 
     # Equal pixels, or one file under two display rules.
     same: list[tuple[Picture, Picture]]
-    # Resized, recompressed or slightly shifted copies, each with its closest match.
+    # Resized, recompressed, mirrored, turned or slightly shifted copies, each with its closest match.
     similar: list[tuple[Picture, Picture]]
 
 

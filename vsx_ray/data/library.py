@@ -17,6 +17,7 @@ from vsx_ray.data.images import READER_VERSION, pixel_key, read_file, render, re
 from vsx_ray.data.record import Picture
 from vsx_ray.data.sensors import Sensors
 from vsx_ray.errors import VsxError
+from vsx_ray.progress import Counter
 from vsx_ray.storage import Location, digest, identity
 
 # Hashing and decoding release the GIL; the surplus hides the latency of object stores.
@@ -51,13 +52,16 @@ class _Memo:
         if not self._new:
             return
         merged = self._files if len(self._files) >= _MEMO_FILES_BEFORE_MERGING else []
-        facts = dict(self.known if merged else self._new)
+        # Copied, since the threads of an interrupted read may still be adding.
+        new = dict(self._new)
+        facts = dict(self.known) if merged else new
         file = self._folder / f"{identity(facts)}.json"
         file.write_record({"facts": facts})
         for old in set(merged) - {file}:
             old.delete()
         self._files = [file] if merged else [*self._files, file]
-        self._new = {}
+        for entry in new:
+            del self._new[entry]
 
 
 class Library:
@@ -74,12 +78,15 @@ class Library:
         """Raises VsxError if the image is missing or broken."""
         return self._picture(source, self.sensors[sensor].display, self._memo)
 
-    def pictures(self, sources: Iterable[tuple[Location | bytes, str]]) -> Iterator[Picture | VsxError]:
+    def pictures(
+        self, sources: Iterable[tuple[Location | bytes, str]], total: int | None = None
+    ) -> Iterator[Picture | VsxError]:
         """`picture` for each (source, sensor), in order, on several threads. Failures are yielded.
 
-        It reads a bounded way ahead in `sources`, and a repeated source only once.
+        It reads a bounded way ahead in `sources`, and a repeated source only once. `total` is the
+        number of different sources, if it is known, for showing progress.
         """
-        memo = self._memo
+        memo, counter = self._memo, Counter("Reading images", "images", total)
         finished: dict[tuple[Location | str, str], Picture | VsxError] = {}
         running: dict[tuple[Location | str, str], Future[Picture | VsxError]] = {}
         waiting: deque[tuple[Location | str, str]] = deque()
@@ -95,9 +102,11 @@ class Library:
             job = waiting.popleft()
             if job in running:
                 finished[job] = running.pop(job).result()
+                counter.advance()
             return finished[job]
 
-        with ThreadPoolExecutor(THREADS) as pool:
+        pool = ThreadPoolExecutor(THREADS)
+        try:
             for source, sensor in sources:
                 job = (digest(source) if isinstance(source, bytes) else source, sensor)
                 if job not in finished and job not in running:
@@ -107,6 +116,9 @@ class Library:
                     yield next_result()
             while waiting:
                 yield next_result()
+            counter.finish()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def blank(self) -> Picture:
         """One fixed mid-grey picture, for asking questions without their image."""
@@ -121,7 +133,7 @@ class Library:
         return self._facts[picture.key]
 
     def save(self) -> None:
-        """Keep what was learnt about images for later runs."""
+        """Keep what was learnt about images for later runs, also by a read that was interrupted."""
         self._memo.save()
 
     def _picture(self, source: Location | bytes, display: Display, memo: _Memo) -> Picture:

@@ -8,6 +8,7 @@ from vsx_ray.data.images import read_file
 from vsx_ray.data.library import THREADS
 from vsx_ray.data.record import Picture
 from vsx_ray.errors import VsxError
+from vsx_ray.progress import counted
 from vsx_ray.storage import Location, digest
 
 
@@ -24,12 +25,13 @@ def stage(pictures: Iterable[Picture], cache: Location) -> None:
             raise VsxError(f"{picture.file} changed while the sweep was starting. Run it again.")
         _copy_of(picture, cache).write(content)
 
-    with ThreadPoolExecutor(THREADS) as pool:
-        list(
-            pool.map(
-                copy, [one for one in pictures if one.file.is_local and _copy_of(one, cache) not in present]
-            )
-        )
+    local = {picture.content: picture for picture in pictures if picture.file.is_local}
+    missing = [picture for picture in local.values() if _copy_of(picture, cache) not in present]
+    pool = ThreadPoolExecutor(THREADS)
+    try:
+        list(counted(pool.map(copy, missing), "Copying images for the workers", "images", len(missing)))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def staged_if_present(picture: Picture, cache: Location) -> Picture:
