@@ -1,8 +1,16 @@
 """The `train` block."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from vsx_ray.config.section import Section
 
@@ -40,7 +48,7 @@ class TrainSettings(Section):
     lora_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     lora_targets: list[LoraTarget] = Field(["language"], min_length=1)
     # A share of the training images, or a question source.
-    validation: Annotated[float, Field(gt=0, lt=1)] | Annotated[str, Field(min_length=1)] | None = None
+    validation: float | str | None = None
     validate_every: PositiveInt | None = None
     # What makes one validation better than another. A search sets it to its own metric.
     validation_metric: Metric = "accuracy"
@@ -48,6 +56,37 @@ class TrainSettings(Section):
     # Which adapter a run leaves. By default the best with `patience` or a search, and otherwise the last.
     keep: Literal["last", "best"] | None = None
     deepspeed: DeepSpeedSettings = DeepSpeedSettings()
+
+    def workers(self, wanted: int) -> int:
+        """How many of `wanted` workers have work: a step's images are dealt out whole."""
+        return min(wanted, self.batch_size)
+
+    @field_validator("validation", mode="before")
+    @classmethod
+    def _share_or_source(cls, value: Any) -> Any:
+        if (
+            value is None
+            or (isinstance(value, str) and value)
+            or (isinstance(value, float) and 0 < value < 1)
+        ):
+            return value
+        raise ValueError(
+            "must be a share of the training images between 0 and 1, such as 0.15, or a question file"
+        )
+
+    @model_validator(mode="after")
+    def _stopping_needs_validation(self) -> Self:
+        asked = {
+            "patience": self.patience,
+            "validate_every": self.validate_every,
+            "keep: best": self.keep == "best",
+        }
+        if self.validation is None and (keys := [key for key, value in asked.items() if value]):
+            raise ValueError(
+                f"{' and '.join(keys)} cannot work without train.validation. Add `validation: 0.15` to hold out "
+                "that share of the training images, or name a question file"
+            )
+        return self
 
     @model_validator(mode="after")
     def _stage_three_needs_frozen_vision(self) -> Self:

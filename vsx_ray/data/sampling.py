@@ -1,13 +1,17 @@
-"""Which images and negatives a cell trains on, and in what order.
+"""Which images are held out, which images and negatives a cell trains on, and in what order.
 
 Every choice is a hash of the seed and the content. So for one seed a smaller n or k is a subset of a
 larger one, and neither row order, ids nor file names matter.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from scipy.cluster.hierarchy import DisjointSet
+
+from vsx_ray.data.leaks import lookalike_groups
+from vsx_ray.data.library import Library
 from vsx_ray.data.record import Question
 from vsx_ray.errors import VsxError, some
 from vsx_ray.storage import identity
@@ -21,13 +25,77 @@ def content(question: Question) -> list[str]:
     return [question.picture.key, question.question, question.answer, *question.negatives]
 
 
-def sample(questions: Iterable[Question], n: int | None, k: int, seed: int) -> list[Example]:
+def hold_out(
+    questions: Sequence[Question], share: float, library: Library
+) -> tuple[list[Question], list[Question]]:
+    """The training and the validation questions. No seed is involved, so all cells get the same ones.
+
+    Of each sensor's images, as near to `share` is held out as whole groups of look-alikes allow, and each
+    side gets at least one.
+    """
+    sensors_of: dict[str, set[str]] = defaultdict(set)
+    for question in questions:
+        sensors_of[question.picture.key].add(question.sensor)
+    groups = {
+        group: Counter(sensor for key in group for sensor in sensors_of[key])
+        for group in sorted(_inseparable(questions, library), key=lambda keys: identity(["held", min(keys)]))
+    }
+    images = Counter(sensor for sensors in sensors_of.values() for sensor in sensors)
+    held: Counter[str] = Counter()
+    keys: set[str] = set()
+
+    def leaves_some(group: frozenset[str]) -> bool:
+        return all(held[sensor] + count < images[sensor] for sensor, count in groups[group].items())
+
+    def miss(counts: Counter[str]) -> float:
+        return sum(abs(counts[sensor] - share * total) for sensor, total in images.items())
+
+    for group, counts in groups.items():
+        if leaves_some(group) and miss(held + counts) < miss(held):
+            held.update(counts)
+            keys |= group
+    for sensor in sorted(images):
+        if held[sensor]:
+            continue
+        if not (fitting := [group for group in groups if groups[group][sensor] and leaves_some(group)]):
+            cause = "one image" if images[sensor] == 1 else f"{images[sensor]} images that look alike"
+            raise VsxError(
+                f"train.validation cannot hold out some {sensor} images and train on the others: the data has "
+                f"only {cause}. Add images, or name a question file as train.validation."
+            )
+        smallest = min(fitting, key=len)
+        held.update(groups[smallest])
+        keys |= smallest
+    return (
+        [question for question in questions if question.picture.key not in keys],
+        [question for question in questions if question.picture.key in keys],
+    )
+
+
+def _inseparable(questions: Sequence[Question], library: Library) -> set[frozenset[str]]:
+    """Picture keys in groups: look-alikes, and one file under several display rules."""
+    pictures = [question.picture for question in questions]
+    by_file: dict[str, set[str]] = defaultdict(set)
+    for picture in pictures:
+        by_file[picture.content or picture.key].add(picture.key)
+    joined = DisjointSet(picture.key for picture in pictures)
+    lookalikes = ({picture.key for picture in group} for group in lookalike_groups(library, pictures))
+    for first, *others in (*lookalikes, *by_file.values()):
+        for other in others:
+            joined.merge(first, other)
+    return set(map(frozenset, joined.subsets()))
+
+
+def sample(
+    questions: Iterable[Question], n: int | None, k: int, seed: int, after_hold_out: bool = False
+) -> list[Example]:
     """n images of each sensor with all their questions, each with k negatives."""
     sensors: dict[str, dict[str, list[Question]]] = defaultdict(lambda: defaultdict(list))
     for question in questions:
         sensors[question.sensor][question.picture.key].append(question)
     if few := [f"{name} has {len(images)}" for name, images in sensors.items() if n and len(images) < n]:
-        raise VsxError(f"train.n is {n} images per sensor, but {some(few)}. Lower n or add images.")
+        left = " once train.validation is held out" if after_hold_out else ""
+        raise VsxError(f"train.n is {n} images per sensor, but {some(few)}{left}. Lower n or add images.")
 
     chosen = [
         images[key]

@@ -1,12 +1,118 @@
-"""Held-out questions, asked during training."""
+"""Held-out questions, asked during training as a benchmark would ask them. Loads no torch."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean
+from typing import Any
 
-from vsx_ray.config.evaluation import EvalSettings
-from vsx_ray.data.record import Question
+from vsx_ray.config.evaluation import BenchmarkSource, EvalSettings
+from vsx_ray.config.train import Metric
+from vsx_ray.data.record import Picture, Question
+from vsx_ray.errors import VsxError, some
+from vsx_ray.evaluation.benchmark import Benchmark
+from vsx_ray.evaluation.grading import grade, headline
+from vsx_ray.evaluation.layouts import questions as question_file
+from vsx_ray.evaluation.protocols import Request, answer, requests
+from vsx_ray.models.interface import Model
+
+ACCURACY, LOSS = "validation_accuracy", "validation_loss"
+_NAME = "train.validation"
+# Less than one question's share of the accuracy, up to a hundred million questions.
+_TIE_BREAK = 1e-6
 
 
 @dataclass(frozen=True)
 class Validation:
+    """Raises VsxError for questions that cannot be asked. `settings.benchmarks` plays no part."""
+
     questions: list[Question]
     settings: EvalSettings
+
+    def __post_init__(self) -> None:
+        if not self.questions:
+            raise VsxError(f"{_NAME} has no questions.")
+        if bare := [question.id for question in self.questions if not question.negatives]:
+            raise VsxError(
+                f"{_NAME} is asked as multiple choice, but these rows have no negatives: {some(bare)}. "
+                "Add some, or validate on another file."
+            )
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return list(dict.fromkeys(question.picture for question in self.questions))
+
+    @property
+    def requests(self) -> list[Request]:
+        """Everything that one validation asks of the model."""
+        return self._graded if self.settings.protocol == "text" else self._graded + self._scored
+
+    def content(self) -> dict[str, Any]:
+        """All that determines the figures. Neither row order nor ids are in it, but for the options' order."""
+        rows = {question.id: question for question in self.questions}
+        return {
+            "requests": [_unnamed(request) for request in self.requests],
+            "answers": [rows[request.id].answer for request in self._scored],
+            "protocol": self.settings.protocol,
+            "reading": self.settings.reading if self.settings.protocol == "generate" else None,
+        }
+
+    def measure(self, model: Model) -> dict[str, float]:
+        """A question file's headline accuracy, and the mean over questions of the SFT term."""
+        replies = scored = answer(model, self._graded)
+        if self.settings.protocol != "text":
+            scored = answer(model, self._scored)
+        graded = grade(self._benchmark, self.settings, {reply.id: reply for reply in replies})
+        right = {question.id: question.answer for question in self.questions}
+        loss = fmean(
+            -reply.scores[request.candidates.index(right[request.id])]
+            for request, reply in zip(self._scored, scored, strict=True)
+        )
+        return {ACCURACY: headline(self._benchmark.layout, graded)["score"], LOSS: loss}
+
+    @cached_property
+    def _benchmark(self) -> Benchmark:
+        source, items = BenchmarkSource(data=_NAME), []
+        for question in self.questions:
+            try:
+                items.append(question_file.from_question(question, source.seed))
+            except VsxError as problem:
+                raise VsxError(f"{_NAME}, row {question.id}: {problem}.") from None
+        return Benchmark(_NAME, question_file.LAYOUT.name, source, tuple(items))
+
+    @cached_property
+    def _graded(self) -> list[Request]:
+        return self._in_order(requests(self._benchmark, self.settings))
+
+    @cached_property
+    def _scored(self) -> list[Request]:
+        """One request for each question, with the right answer among its candidates."""
+        if self.settings.protocol == "text":
+            return self._graded
+        right = {question.id: question.answer for question in self.questions}
+        asked = requests(self._benchmark, self.settings.model_copy(update={"protocol": "text"}))
+        return self._in_order([replace(one, candidates=(right[one.id],)) for one in asked])
+
+    def _in_order(self, asked: Sequence[Request]) -> list[Request]:
+        """By picture and then by content, since the order decides what shares a pass, and so the rounding."""
+        right = {question.id: question.answer for question in self.questions}
+        return sorted(
+            asked, key=lambda one: (one.prompt.pictures[0].key, _unnamed(one), right.get(one.id, ""))
+        )
+
+
+def rank(step: Mapping[str, float], metric: Metric) -> float:
+    """How good a validation step is; higher is better. Of two equal accuracies, the lower loss wins."""
+    if metric == "loss":
+        return -step[LOSS]
+    return step[ACCURACY] + _TIE_BREAK / (1 + step[LOSS])
+
+
+def best_step(steps: Sequence[dict[str, float]], metric: Metric) -> dict[str, float] | None:
+    """The earliest of the best validation steps, or None before the first."""
+    return max((step for step in steps if LOSS in step), key=lambda step: rank(step, metric), default=None)
+
+
+def _unnamed(request: Request) -> str:
+    return json.dumps(replace(request, id="").content(), sort_keys=True)
