@@ -31,6 +31,7 @@ from vsx_ray.models.footprint import PASS_TOKENS
 from vsx_ray.models.interface import Continuations, Prompt
 from vsx_ray.models.loading import dequantise, language_layers
 from vsx_ray.models.local import LocalModel, best_device
+from vsx_ray.models.precision import compute_dtype
 from vsx_ray.models.source import Source
 from vsx_ray.storage import Location
 from vsx_ray.training.memory import activations_fit, recomputing
@@ -66,7 +67,9 @@ def build(small, device, cache):
     if quantised:
         quantise(model, device)
     settings = ModelSettings(name="random", quantization="nf4" if quantised else "none")
-    return LocalModel(model, processor, Source(settings, "random", "random", {}), {}, cache)
+    return LocalModel(
+        model, processor, Source(settings, "random", "random", {}), {}, cache, compute_dtype(settings, device)
+    )
 
 
 def quantise(model, device):

@@ -10,8 +10,11 @@ from transformers import AutoModelForImageTextToText, AutoProcessor, BitsAndByte
 from tests.speed.sides import IMAGES_A_STEP, LR, MODEL, RANK
 from vsx_ray.data.images import render
 from vsx_ray.models.loading import import_bitsandbytes
+from vsx_ray.models.precision import bf16_is_fast
 
 LOSSES = {"dpo": "sigmoid", "ipo": "ipo"}
+# As our own `auto` chooses, so that neither side emulates bf16.
+DTYPE = torch.bfloat16 if bf16_is_fast(torch.device("cpu")) else torch.float32
 
 
 def load(attention):
@@ -20,12 +23,12 @@ def load(attention):
         load_in_4bit=True,
         bnb_4bit_quant_type="nf4",
         bnb_4bit_use_double_quant=True,
-        bnb_4bit_compute_dtype=torch.bfloat16,
+        bnb_4bit_compute_dtype=DTYPE,
         llm_int8_skip_modules=["model.vision_model", "model.connector", "lm_head"],
     )
     model = AutoModelForImageTextToText.from_pretrained(
         MODEL,
-        dtype=torch.bfloat16,
+        dtype=DTYPE,
         quantization_config=nf4,
         attn_implementation=attention,
         device_map={"": "cpu"},
@@ -56,7 +59,7 @@ def trainer(model, processor, examples, objective, batch):
         "lr_scheduler_type": "constant",
         "max_length": None,
         "use_cpu": True,
-        "bf16": True,
+        "bf16": torch.bfloat16 == DTYPE,
         "activation_checkpointing": False,
         "save_strategy": "no",
         "report_to": [],

@@ -25,7 +25,7 @@ from vsx_ray.storage import Location
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 RANK, LR, IMAGES_A_STEP = 16, 3e-4, 2
-SETTINGS = {"quantization": "nf4", "dtype": "bfloat16", "processor": {"do_image_splitting": False}}
+SETTINGS = {"quantization": "nf4", "dtype": "auto", "processor": {"do_image_splitting": False}}
 
 
 def scenes(folder, split, images):

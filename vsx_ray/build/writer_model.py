@@ -34,7 +34,8 @@ def model_settings(name: str, options: Mapping[str, str]) -> ModelSettings:
 def reply_identity(settings: ModelSettings) -> dict[str, Any]:
     if settings.endpoint:
         return settings.endpoint.identity()
-    return settings.model_dump(mode="json", include={"revision", "quantization", "dtype", "processor"})
+    chosen = settings.model_dump(mode="json", include={"revision", "quantization", "processor"})
+    return chosen | {"dtype": settings.weight_dtype}
 
 
 def loader(settings: ModelSettings, cache: Path) -> Callable[[], Model]:

@@ -12,9 +12,14 @@ class ModelSettings(Section):
     name: str = Field(min_length=1)
     revision: str | None = None
     quantization: Literal["nf4", "none"] = "nf4"
-    dtype: Literal["bfloat16", "float32"] = "bfloat16"
+    dtype: Literal["auto", "bfloat16", "float32"] = "auto"
     processor: dict[str, Any] = {}
     trust_remote_code: bool = False
     fast_path: bool = True
     max_tokens: PositiveInt = 16384
     endpoint: Endpoint | None = None
+
+    @property
+    def weight_dtype(self) -> str:
+        """`auto` has the weights of `bfloat16`, and computes in fp32 where bf16 is slow."""
+        return "bfloat16" if self.dtype == "auto" else self.dtype

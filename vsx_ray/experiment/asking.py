@@ -33,21 +33,26 @@ def ask(
     sensors_file: str | None,
     max_new_tokens: int,
 ) -> dict[str, str]:
-    """Each base's reply, then its adapters', with the precision and picture rule that they were trained with."""
+    """Each base's reply, then its adapters', with the weights and picture rule that they were trained with."""
     if bool(model) == bool(adapters):
         raise VsxError("Give a sweep or adapters, whose base is asked too, or else a model by itself.")
     sensors = Sensors.from_file(sensors_file)
     sensor = sensors.canonical(sensor)
     bases: dict[str, tuple[ModelSettings, Display, dict[str, Location]]] = {}
     if model:
-        bases[model] = (ModelSettings(name=model, quantization="none"), sensors[sensor].display, {})
+        bases[model] = (
+            _for_asking(ModelSettings(name=model, quantization="none")),
+            sensors[sensor].display,
+            {},
+        )
     for name, folder in adapters.items():
         made = Provenance.read(folder)
         display = (
             sensors[sensor].display if sensors_file else made.displays.get(sensor, sensors[sensor].display)
         )
-        key = made.model.model_dump_json() + display.model_dump_json()
-        bases.setdefault(key, (made.model, display, {}))[2][name] = folder
+        settings = _for_asking(made.model)
+        key = settings.model_dump_json() + display.model_dump_json()
+        bases.setdefault(key, (settings, display, {}))[2][name] = folder
     pictures = [_picture(image, display) for _, display, _ in bases.values()]
 
     from transformers.utils.logging import disable_progress_bar
@@ -57,8 +62,7 @@ def ask(
     disable_progress_bar()
     replies = {}
     for (settings, _, own), picture in zip(bases.values(), pictures, strict=True):
-        # One question cannot repay the probe that the fast path starts with.
-        loaded = load_model(settings.model_copy(update={"fast_path": False}))
+        loaded = load_model(settings)
         base = "base" if len(bases) == 1 else f"base of {next(iter(own))}"
         for name, adapter in {base: None, **own}.items():
             loaded.use_adapter(adapter)
@@ -66,6 +70,13 @@ def ask(
                 0
             ].text.strip()
     return replies
+
+
+def _for_asking(settings: ModelSettings) -> ModelSettings:
+    # An adapter names the weights that it needs; how to compute with them is for this machine to say.
+    dtype = "auto" if settings.weight_dtype == "bfloat16" else settings.dtype
+    # One question cannot repay the probe that the fast path starts with.
+    return settings.model_copy(update={"dtype": dtype, "fast_path": False})
 
 
 def _picture(image: Location, display: Display) -> Picture:

@@ -42,7 +42,10 @@ def new_adapter(family: Family, train: TrainSettings) -> Any:
     torch.manual_seed(train.seed)
     layers = target_layers(family, train.lora_targets)
     config = LoraConfig(
-        r=train.lora_rank, lora_alpha=train.lora_alpha or train.lora_rank, target_modules=layers
+        r=train.lora_rank,
+        lora_alpha=train.lora_alpha or train.lora_rank,
+        lora_dropout=train.lora_dropout,
+        target_modules=layers,
     )
     return get_peft_model(family.model, config)
 

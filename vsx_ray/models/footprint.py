@@ -23,7 +23,7 @@ def worker_bytes(source: Source, train: TrainSettings | None = None, tokens: int
     text = source.config.get("text_config") or source.config
     layers, width, inner = _stack(text)
     vision_layers, vision_width, _ = _stack(source.config.get("vision_config") or {"depth": 0})
-    size = 4 if source.settings.dtype == "float32" else 2
+    size = 4 if source.settings.weight_dtype == "float32" else 2
     language = layers * width * (4 * width + 3 * inner)
     rest = 2 * text.get("vocab_size", 32000) * width + 12 * vision_layers * vision_width**2
     if train is None:

@@ -32,14 +32,13 @@ def fuse_lora(layer: Any) -> None:
     """Adds the update within its matrix product, where PEFT copies, scales and adds whole outputs."""
     (name,) = layer.active_adapters
     if isinstance(layer.base_layer, nn.Linear) and not layer.lora_variant and not layer.lora_bias[name]:
-        layer.forward = partial(
-            _lora, layer.base_layer, layer.lora_A[name], layer.lora_B[name], layer.scaling[name]
-        )
+        layer.forward = partial(_lora, layer, name)
 
 
-def _lora(base: nn.Module, down: nn.Linear, up: nn.Linear, scale: float, inputs: Tensor) -> Tensor:
+def _lora(layer: Any, name: str, inputs: Tensor) -> Tensor:
     rows = inputs.flatten(0, -2)
-    output = base(rows)
-    narrow = nn.functional.linear(rows.to(output.dtype), down.weight.to(output.dtype))
-    output.addmm_(narrow.to(output.dtype), up.weight.to(output.dtype).T, alpha=scale)
+    output = layer.base_layer(rows)
+    down, up = (matrices[name].weight.to(output.dtype) for matrices in (layer.lora_A, layer.lora_B))
+    narrow = nn.functional.linear(layer.lora_dropout[name](rows.to(output.dtype)), down)
+    output.addmm_(narrow.to(output.dtype), up.T, alpha=layer.scaling[name])
     return output.unflatten(0, inputs.shape[:-1])

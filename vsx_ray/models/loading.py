@@ -10,6 +10,7 @@ from torch import nn
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, BitsAndBytesConfig
 
 from vsx_ray.errors import VsxError, nearest
+from vsx_ray.models.precision import weight_values
 from vsx_ray.models.source import Source
 
 # Shipped sweeps set these for one family, and have to run with a model of another.
@@ -50,7 +51,7 @@ def load_weights(source: Source, device: torch.device, shardable: bool = False) 
     config = AutoConfig.from_pretrained(**source.pretrained)
     if config.is_encoder_decoder or config.get_text_config().is_encoder_decoder:
         raise VsxError(f"{source.name} is an encoder-decoder model; only decoder-only ones are supported.")
-    dtype = getattr(torch, settings.dtype)
+    dtype = getattr(torch, settings.weight_dtype)
     options: dict[str, Any] = {}
     if settings.quantization == "nf4":
         options["quantization_config"] = BitsAndBytesConfig(
@@ -71,14 +72,12 @@ def load_weights(source: Source, device: torch.device, shardable: bool = False) 
 
 def dequantise(model: nn.Module) -> None:
     """Replaces each NF4 layer by the same values in full width: more memory, and no unpacking on each pass."""
-    from bitsandbytes.functional import dequantize_4bit
     from bitsandbytes.nn import Linear4bit
 
     for name in [name for name, module in model.named_modules() if isinstance(module, Linear4bit)]:
         packed: Any = model.get_submodule(name)
         layer = nn.Linear(packed.in_features, packed.out_features, bias=False, device="meta")
-        weight = dequantize_4bit(packed.weight.data, packed.weight.quant_state).to(packed.compute_dtype)
-        layer.weight, layer.bias = nn.Parameter(weight, requires_grad=False), packed.bias
+        layer.weight, layer.bias = nn.Parameter(weight_values(packed), requires_grad=False), packed.bias
         model.set_submodule(name, layer.eval())
     # PEFT would otherwise look for 4-bit layers to wrap.
     model.is_loaded_in_4bit = False  # type: ignore[assignment]

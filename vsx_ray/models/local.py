@@ -1,8 +1,8 @@
 """A model loaded in this process, on the fast path where the probe allows."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from peft.tuners.lora import LoraLayer
 
 from vsx_ray.config.model import ModelSettings
 from vsx_ray.data.record import Picture
-from vsx_ray.models import attention, decoding, fused
+from vsx_ray.models import attention, decoding, fused, precision
 from vsx_ray.models.adapters import read_adapter
 from vsx_ray.models.chat import Chat
 from vsx_ray.models.families import family_of
@@ -18,7 +18,7 @@ from vsx_ray.models.fast import FastPath
 from vsx_ray.models.features import Features
 from vsx_ray.models.footprint import EVALUATION_PASS_TOKENS
 from vsx_ray.models.interface import Completion, Continuations, Likelihood, Prompt
-from vsx_ray.models.loading import dequantise, load_processor, load_weights
+from vsx_ray.models.loading import dequantise, language_layers, load_processor, load_weights
 from vsx_ray.models.path import Path
 from vsx_ray.models.plain import PlainPath
 from vsx_ray.models.probe import objection
@@ -28,9 +28,20 @@ from vsx_ray.storage import Location
 
 class LocalModel:
     def __init__(
-        self, model: Any, processor: Any, source: Source, options: dict[str, Any], cache: Location | None
+        self,
+        model: Any,
+        processor: Any,
+        source: Source,
+        options: dict[str, Any],
+        cache: Location | None,
+        dtype: torch.dtype,
     ) -> None:
-        self.model, self.source = model, source
+        """`dtype` is the type to compute in."""
+        self.model, self.source, self.dtype = model, source, dtype
+        self.arithmetic = precision.arithmetic(model.device, dtype)
+        self._widens = dtype != getattr(torch, source.settings.weight_dtype)
+        if self._widens:
+            precision.compute_in_float32(model, language_layers(model).values())
         self.family = family_of(model.config.model_type)(model, processor)
         self.chat = Chat(self.family, options, cache)
         folder = source.features(cache) if cache else None
@@ -53,16 +64,27 @@ class LocalModel:
         self._adapter_folder: Location | None = None
 
     @classmethod
-    def load(cls, source: Source, cache: Location | None, device: torch.device, **how: bool) -> "LocalModel":
-        model = load_weights(source, device, **how)
+    def load(
+        cls,
+        source: Source,
+        cache: Location | None,
+        device: torch.device,
+        shardable: bool = False,
+        together: bool = False,
+    ) -> "LocalModel":
+        """`shardable` is for ZeRO-3. With `together`, all workers of the process group load at once."""
+        dtype = precision.compute_dtype(source.settings, device, together)
+        model = load_weights(source, device, shardable)
         processor, options = load_processor(source)
-        return cls(model, processor, source, options, cache)
+        return cls(model, processor, source, options, cache, dtype)
 
     @classmethod
     def for_inference(cls, source: Source, cache: Location | None, device: torch.device) -> "LocalModel":
         loaded = cls.load(source, cache, device)
         if source.settings.quantization == "nf4" and _has_room_in_full_width(loaded.model):
             dequantise(loaded.model)
+        if loaded._widens:
+            precision.compute_in_float32(loaded.model, ())
         return loaded
 
     def _objection(self, folder: Location | None) -> str | None:
@@ -103,15 +125,26 @@ class LocalModel:
             # Autocast would narrow these again in every pass.
             for name, weight in self.model.named_parameters():
                 if ".lora_A." in name or ".lora_B." in name:
-                    weight.data = weight.data.to(self.model.dtype)
+                    weight.data = weight.data.to(self.dtype)
 
     def prepare(self, pictures: Iterable[Picture], on_encoded: Callable[[], None] = lambda: None) -> None:
         if not self.plain_reason:
             self.features.encode_missing(pictures, on_encoded)
 
     def autocast(self) -> AbstractContextManager[Any]:
-        narrow = self.source.settings.dtype == "bfloat16"
-        return torch.autocast(self.model.device.type, torch.bfloat16, enabled=narrow)
+        return torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+
+    @contextmanager
+    def lora_dropout(self) -> Iterator[None]:
+        """Turns the adapter's dropout on. The base's own stays off."""
+        dropouts = [module.lora_dropout for module in self.model.modules() if isinstance(module, LoraLayer)]
+        for dropout in dropouts:
+            dropout.train()
+        try:
+            yield
+        finally:
+            for dropout in dropouts:
+                dropout.eval()
 
     @torch.no_grad()
     def likelihoods(self, batch: Sequence[Continuations]) -> list[list[Likelihood]]:

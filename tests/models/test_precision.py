@@ -1,0 +1,91 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tests import tiny
+from tests.loaded import attach_random_adapter, load, loss_and_gradient, recipe, relative_gap, whole_pass
+from vsx_ray import api
+from vsx_ray.config.model import ModelSettings
+from vsx_ray.models import precision
+from vsx_ray.models.adapters import write_adapter
+from vsx_ray.models.loading import dequantise, language_layers
+from vsx_ray.models.provenance import Provenance
+from vsx_ray.storage import Location
+
+
+@pytest.fixture
+def slow_bf16(monkeypatch):
+    monkeypatch.setattr(precision, "bf16_is_fast", lambda device: False)
+
+
+class Products(TorchDispatchMode):
+    """The types in which matrix products, convolutions and attention have run."""
+
+    def __init__(self):
+        super().__init__()
+        self.dtypes = set()
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        if any(word in str(function) for word in ("mm", "convolution", "attention", "aten.linear")):
+            self.dtypes.add(arguments[0].dtype)
+        return function(*arguments, **options or {})
+
+
+@pytest.mark.skipif(
+    not torch.cpu.get_capabilities().get("avx512_bf16"), reason="needs AVX512-BF16 to turn off"
+)
+@pytest.mark.parametrize(("cap", "fast"), [("ALL", True), ("AVX512_CORE_VNNI", False), ("AVX2", False)])
+def test_the_choice_follows_what_torch_runs_and_not_the_processor_s_flags(cap, fast):
+    script = "from vsx_ray.models.precision import *; print(bf16_is_fast(torch.device('cpu')))"
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": cap}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment).split() == [b"%r" % fast]
+
+
+@pytest.mark.parametrize(("major", "expected"), [(7, torch.float32), (8, torch.bfloat16)])
+def test_gpus_before_ampere_compute_in_float32_unless_told_otherwise(major, expected, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: type("Card", (), {"major": major}))
+    gpu = torch.device("cuda")
+    assert precision.compute_dtype(ModelSettings(name="any"), gpu) == expected
+    assert precision.compute_dtype(ModelSettings(name="any", dtype="bfloat16"), gpu) == torch.bfloat16
+
+
+@pytest.mark.parametrize("quantization", ["nf4", "none"])
+@pytest.mark.parametrize("family", [*tiny.FAST, "gemma3"])
+def test_without_fast_bf16_the_bf16_model_s_weights_are_computed_in_float32(
+    family, quantization, tiny_model, questions, slow_bf16
+):
+    plan = recipe()
+    auto = load(tiny_model(family), dtype="auto", quantization=quantization)
+    assert auto.arithmetic.endswith(", float32") and (auto.plain_reason is None) == (family in tiny.FAST)
+    assert all(layer.weight.element_size() <= 2 for layer in language_layers(auto.model).values())
+    attach_random_adapter(auto, plan)
+    with Products() as products:
+        found = loss_and_gradient(auto, plan, whole_pass(auto, questions[:2]))
+    assert products.dtypes == {torch.float32}
+
+    oracle = load(tiny_model(family), dtype="bfloat16", quantization=quantization, fast_path=False)
+    dequantise(oracle.model)
+    torch.nn.Module.float(oracle.model)
+    oracle.dtype = torch.float32
+    attach_random_adapter(oracle, plan)
+    oracle.adapter.load_state_dict(
+        {name: weight for name, weight in auto.adapter.named_parameters() if "lora" in name}, strict=False
+    )
+    expected = loss_and_gradient(oracle, plan, whole_pass(oracle, questions[:2]))
+    assert max(map(relative_gap, found, expected)) < 1e-4
+
+
+def test_asking_an_adapter_that_names_bfloat16_emulates_nothing(tiny_model, questions, tmp_path, slow_bf16):
+    model, folder = load(tiny_model("llava"), dtype="bfloat16", quantization="nf4"), Location.of(tmp_path)
+    attach_random_adapter(model, recipe())
+    write_adapter(model.adapter, dict(model.adapter.named_parameters()), model.source, folder)
+    Provenance(model=model.source.pinned, displays={}).write(folder)
+    with Products() as products:
+        api.ask(questions[0].picture.file.uri, "Where?", sensor="rgb", adapters=[tmp_path], max_new_tokens=2)
+    assert products.dtypes == {torch.float32}
