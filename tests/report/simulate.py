@@ -5,11 +5,13 @@ import pandas as pd
 from PIL import Image
 from scipy import special
 
+from vsx_ray.config.search import SearchSettings
 from vsx_ray.config.sensors import Display
 from vsx_ray.data.images import pixel_key
 from vsx_ray.data.record import TASKS
-from vsx_ray.report.manifest import BenchmarkInfo, CellInfo, Manifest
+from vsx_ray.report.manifest import BenchmarkInfo, CellInfo, Manifest, TrialInfo
 from vsx_ray.report.results import analyse
+from vsx_ray.report.rows import pool_seeds
 from vsx_ray.storage import Location
 
 SENSORS = ("thermal", "depth", "xray")
@@ -65,7 +67,8 @@ def outcomes(rng, difficulty, accuracy):
 def manifest_of(cells, benchmarks=("test",), layout="questions", **fields):
     blind = {"test-blind": "test"}
     infos = [
-        BenchmarkInfo(name=one, layout=layout, source=one, blind_of=blind.get(one)) for one in benchmarks
+        BenchmarkInfo(name=one, layout=layout, source=blind.get(one, one), blind_of=blind.get(one))
+        for one in benchmarks
     ]
     return Manifest(cells=cells, benchmarks=infos, **{"name": "simulated", "output": "runs"} | fields)
 
@@ -118,6 +121,51 @@ def write_sweep(output, cells, asked=None, *, blind=True, **fields):
     for name, parts in (("predictions", tables), ("steps", steps)):
         (folder / f"{name}.parquet").write((pd.concat(parts) if parts else pd.DataFrame()).to_parquet())
     return folder
+
+
+def search_of(cells, count=6):
+    """A manifest's fields for a search whose validation peaks at a rate of 1e-4. Marks the cells' values."""
+    space = {"train.lr": {"loguniform": [1e-5, 1e-3]}, "train.lora_rank": [8, 64], "train.dna.alpha": [1, 2]}
+    trials = []
+    for row in (row for row in pool_seeds(cells) if not row.is_base):
+        ours = []
+        for number, lr in enumerate(np.geomspace(1e-5, 1e-3, count).tolist()):
+            settings = {"train.lr": lr, "train.lora_rank": [8, 64][number % 2]}
+            settings |= {"train.dna.alpha": 1 + number // 3} if row.first.objective == "dna" else {}
+            best = 60.0 + (row.first.k or 0) - 10 * abs(np.log10(lr) + 4.1)
+            steps = [4] if best < 55 else [4, 8, 12]
+            curve = [
+                {
+                    "step": step,
+                    "loss": 1.0,
+                    "validation_accuracy": best - steps[-1] + step,
+                    "validation_loss": 2.0,
+                }
+                for step in steps
+            ]
+            name, names = f"{row.name} trial {number}", [one.cell for one in row.cells]
+            fields = {
+                "steps": steps[-1],
+                "validation": best,
+                "validations": curve,
+                "stopped_early": best < 55,
+            }
+            ours.append(
+                TrialInfo(
+                    trial=name,
+                    key=name,
+                    cells=names,
+                    objective=row.first.objective,
+                    settings=settings,
+                    **fields,
+                )
+            )
+        winner = max(ours, key=lambda trial: trial.validation)
+        winner.chosen = True
+        for one in row.cells:
+            one.chosen = winner.settings
+        trials += ours
+    return {"search": SearchSettings(space=space, trials=count), "trials": trials}
 
 
 def four_cells():

@@ -13,7 +13,7 @@ from PIL import Image
 from rich.console import Console
 
 from tests.browser import page  # noqa: F401
-from tests.report.simulate import cell, four_cells, questions, write_sweep
+from tests.report.simulate import cell, four_cells, manifest_of, questions, search_of, write_sweep
 from vsx_ray.cli import main
 from vsx_ray.report import plots
 from vsx_ray.report.build import build_report
@@ -21,8 +21,10 @@ from vsx_ray.report.formats import latex_text, to_latex
 from vsx_ray.report.gallery import gallery
 from vsx_ray.report.manifest import Manifest
 from vsx_ray.report.results import load_report
+from vsx_ray.report.spreadsheets import write_cells
 from vsx_ray.report.tables import Table
 from vsx_ray.report.terminal import show
+from vsx_ray.storage import Location
 
 AWKWARD = "=1+1 <b id='x'>|*a*_b_ [c](d) $e^{2}$ \\f 50% & #1 ~ é [red]"
 
@@ -68,6 +70,19 @@ def test_the_csv_files_have_their_columns_and_the_predictions_accuracies(report)
     keys = ["cell", "benchmark", "sensor", "task"]
     counted = 100 * pd.read_parquet(path(report, "predictions.parquet")).groupby(keys)["correct"].mean()
     assert results.set_index(keys)["accuracy"][counted.index].tolist() == pytest.approx(counted.tolist())
+
+
+def test_cells_and_trials_are_written_from_the_manifest_alone(tmp_path):
+    cells = [cell(), cell("sft", n=8, seed=0), cell("dna", 3, 8, 0, devices=["cpu"], versions={"torch": "1"})]
+    write_cells(Location.of(tmp_path), manifest_of(cells, **search_of(cells, 3)))
+    trials, written = (pd.read_csv(tmp_path / name) for name in ("trials.csv", "cells.csv"))
+    assert list(trials)[:9] == [
+        "trial", "objective", "train.lr", "train.lora_rank", "train.dna.alpha",
+        "steps", "validation", "stopped_early", "chosen",
+    ]  # fmt: skip
+    assert trials.loc[trials["chosen"], "validation"].tolist() == pytest.approx([59, 62])
+    assert trials["train.dna.alpha"].isna().tolist() == [True] * 3 + [False] * 3
+    assert written.loc[2, ["train.lr", "devices", "versions"]].tolist() == [1e-4, "cpu", "torch 1"]
 
 
 def test_everything_says_synthetic(report):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tests.report.simulate import cell, four_cells, manifest_of, questions, steps_of, write_sweep
+from tests.report.simulate import cell, four_cells, manifest_of, questions, search_of, steps_of, write_sweep
 from vsx_ray.config.report import MlflowSettings
 from vsx_ray.report.results import load_report
 from vsx_ray.storage import Location
@@ -50,6 +50,7 @@ def files(client, run, folder=None):
 def test_a_sweep_is_a_parent_with_a_child_per_cell(output, client):
     cells = [*four_cells(), cell("ipo", 1, 8, 0, status="failed", error="No memory")]
     cells[3].params = {"train.lr": 2e-5, "data_hash.train": "abc"}
+    cells[3].versions, cells[3].devices = {"torch": "1"}, ["NVIDIA L40S"]
     report = sweep(output, cells)
     deliver(report)
     found = runs(client)
@@ -60,7 +61,9 @@ def test_a_sweep_is_a_parent_with_a_child_per_cell(output, client):
         dna.data.params.items()
         >= {"objective": "dna", "k": "3", "train.lr": "2e-05", "data_hash.train": "abc"}.items()
     )
-    assert dna.data.tags.items() >= {"version.torch": "2", "rgb_verdict": "inconclusive"}.items()
+    assert dna.data.tags.items() >= {"version.torch": "1", "rgb_verdict": "inconclusive"}.items()
+    assert (dna.data.tags["devices"], parent.data.tags["version.torch"]) == ("NVIDIA L40S", "2")
+    assert "version.torch" not in found["base"].data.tags
     assert "test/thermal/perception" in dna.data.tags["partial_averages"]
     for line in report.results[report.results["cell"] == cells[3].cell].itertuples():
         assert dna.data.metrics[f"{line.benchmark}/{line.sensor}/{line.task}"] == pytest.approx(line.accuracy)
@@ -94,6 +97,72 @@ def test_curves_appear_live_and_neither_a_resume_nor_a_rerun_repeats_anything(ou
     assert len(runs(client)) == 5
     assert [step for step, _ in history(client, live, "train/loss")] == list(range(1, 13))
     assert len(history(client, live, "test/all/all")) == 1
+
+
+def test_what_a_cell_sends_as_it_ends_is_neither_changed_nor_repeated_at_the_end(output, client):
+    report = sweep(
+        output, [cell(), cell("dna", 3, 8, 0), cell("sft", n=8, seed=0, status="failed", error="No")]
+    )
+    base, dna, failed = report.manifest.cells
+    replies = dict(list(report.predictions.groupby("cell")))
+    tracker = Tracker(report.manifest, MlflowSettings())
+    tracker.finish_cell(dna, replies[dna.cell], steps_of(dna), None)
+    assert set(runs(client)) == {"simulated", dna.cell}
+    tracker.finish_cell(base, replies["base"], [], replies["base"])
+    tracker.finish_cell(dna, replies[dna.cell], steps_of(dna), replies["base"])
+    tracker.finish_cell(failed, None, None, replies["base"])
+    assert tracker.problem is None
+    early = runs(client)
+    assert [early[one.cell].info.status for one in (base, dna, failed)] == ["FINISHED", "FINISHED", "FAILED"]
+    assert files(client, early[dna.cell]) == {"adapter", "predictions.parquet"}
+
+    deliver(report)
+    for one in (base, dna):
+        before, after = early[one.cell], runs(client)[one.cell]
+        assert after.data.metrics.items() >= before.data.metrics.items()
+        assert after.data.tags.items() >= before.data.tags.items()
+        later = {key.rpartition("/")[2] for key in after.data.metrics.keys() - before.data.metrics.keys()}
+        assert later == {"ci_low", "ci_high"}
+        for key in after.data.metrics:
+            assert len(history(client, after, key)) == (12 if key.startswith("train/") else 1)
+
+
+def test_trials_are_nested_in_the_sweep_and_sent_once(output, client):
+    cells = [cell(), cell("dna", 3, 8, 0)]
+    report = sweep(output, cells, **search_of(cells, 3))
+    loser, winner, _ = report.manifest.trials
+    tracker = Tracker(report.manifest, MlflowSettings())
+    steps = [{"step": step, "loss": 1.0} for step in range(1, 13)]
+    for validation in winner.validations:
+        steps[int(validation["step"]) - 1] = validation
+    tracker.log_trial(winner.model_copy(update={"chosen": False}), steps)
+    assert set(runs(client)) == {"simulated", winner.trial}
+    deliver(report)
+    deliver(report)
+    found = runs(client)
+    run = found[winner.trial]
+    assert len(found) == 1 + 2 + 3
+    assert run.data.tags["mlflow.parentRunId"] == found["simulated"].info.run_id
+    assert (run.data.tags["chosen"], found[loser.trial].data.tags["stopped_early"]) == ("true", "true")
+    assert run.data.params["train.lr"] == found[cells[1].cell].data.params["train.lr"] == "0.0001"
+    assert history(client, run, "validation/accuracy") == [(4, 54), (8, 58), (12, 62)]
+    assert (len(history(client, run, "train/loss")), history(client, run, "validation/best")) == (
+        12,
+        [(0, 62)],
+    )
+    assert {run.info.status for run in found.values()} == {"FINISHED"}
+
+
+def test_a_stop_leaves_no_run_open_even_after_an_outage(output, client, monkeypatch):
+    report = sweep(output, [cell(), cell("sft", n=8, seed=0, status="pending")])
+    tracker = deliver(report)
+    tracker.run_id(cell("dna", 3, 8, 0))
+    with monkeypatch.context() as patch:
+        patch.setattr(type(client), "log_batch", None)
+        tracker.run_id(cell("ipo", 1, 8, 0))
+    assert tracker.problem
+    tracker.stop()
+    assert sorted(run.info.status for run in runs(client).values()) == ["FINISHED", *["KILLED"] * 4]
 
 
 def test_a_changed_cell_replaces_its_run_which_returns_with_the_old_settings(output, client):

@@ -1,7 +1,7 @@
 """From predictions to tables of accuracies, marks for the best, and paired comparisons."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,23 +21,24 @@ from vsx_ray.storage import digest
 FIGURE = ["benchmark", "sensor", "task"]
 ACCURACY_COLUMNS = [
     "row", *FIGURE, "accuracy", "questions", "ci_low", "ci_high",
-    "images", "missing_tasks", "unreadable", "chance", "seeds", "spread",
+    "images", "missing_tasks", "unreadable", "chance", "seeds", "spread", "cut_off",
 ]  # fmt: skip
 COMPARISON_COLUMNS = [
     "kind", "row", "against", *FIGURE, "difference", "ci_low", "ci_high", "p_value", "seeds", "spread",
 ]  # fmt: skip
+RATES = ["unreadable", "cut_off", "chance"]
 PICTURE = "picture"
 BETTER, WORSE, UNDECIDED = "better", "worse", "no detectable difference"
 
 
 @dataclass(frozen=True, slots=True)
 class Answers:
-    """How one cell did on one benchmark. The rates have one entry per figure."""
+    """How one cell did on one benchmark."""
 
     panel: Panel
     sample: Sample
-    unreadable: np.ndarray
-    chance: np.ndarray
+    # Each of `RATES`, in percent, with one entry per figure.
+    rates: dict[str, np.ndarray]
 
 
 def has_paper_tasks(benchmark: BenchmarkInfo) -> bool:
@@ -46,27 +47,53 @@ def has_paper_tasks(benchmark: BenchmarkInfo) -> bool:
     return layout is not None and layout.headline is sensor_accuracy
 
 
+def passes_of(
+    manifest: Manifest, predictions: pd.DataFrame
+) -> Iterator[tuple[BenchmarkInfo, str, pd.DataFrame]]:
+    """Each cell's replies to each benchmark that it was asked, in the manifest's order."""
+    places = predictions.groupby(["cell", "benchmark"], sort=False).indices
+    for cell in manifest.cells:
+        for benchmark in manifest.benchmarks:
+            if (key := (cell.cell, benchmark.name)) in places and benchmark.covers(cell.cell):
+                yield benchmark, cell.cell, predictions.iloc[places[key]]
+
+
+def _panels(
+    manifest: Manifest, predictions: pd.DataFrame
+) -> Iterator[tuple[Panel, dict[tuple[str, str], pd.DataFrame]]]:
+    """Only cells that were asked the same questions can be paired. A blind pass joins its benchmark."""
+    alike: dict[tuple[Any, ...], dict[tuple[str, str], pd.DataFrame]] = defaultdict(dict)
+    for benchmark, cell, replies in passes_of(manifest, predictions):
+        questions = _questions(replies)
+        asked = pd.util.hash_pandas_object(questions[["unit", "sensor", "task", "question"]])
+        content = benchmark.blind_of or benchmark.name, benchmark.source, digest(asked.to_numpy().tobytes())
+        alike[has_paper_tasks(benchmark), content][benchmark.name, cell] = questions
+    for (paper_averages, _), members in alike.items():
+        yield Panel(next(iter(members.values())), paper_averages=paper_averages), members
+
+
+def plain_results(manifest: Manifest, cell: CellInfo, predictions: pd.DataFrame) -> pd.DataFrame:
+    """One cell's lines of results.csv without their intervals, which take far longer."""
+    parts = []
+    for panel, members in _panels(manifest, predictions):
+        for benchmark in (benchmark for benchmark, name in members if name == cell.cell):
+            ours = members[benchmark, cell.cell]
+            base = members.get((benchmark, cell.base)) if cell.objective != BASE else None
+            accuracy = panel.percent(ours["correct"])
+            change = np.nan if base is None else accuracy - panel.percent(base["correct"])
+            figures = {"cell": cell.cell, "accuracy": accuracy, "change_from_base": change}
+            parts.append(_figures(benchmark, panel) | figures | _rates(panel, ours))
+    return _frame(parts, ["cell", *FIGURE, "accuracy", "change_from_base", "missing_tasks", *RATES])
+
+
 class Analysis:
     def __init__(self, manifest: Manifest, predictions: pd.DataFrame) -> None:
         self._benchmarks = {benchmark.name: benchmark for benchmark in manifest.benchmarks}
         self._answers: dict[tuple[str, str], Answers] = {}
-        # Only cells that were asked the same questions can be paired. A blind pass joins its benchmark.
-        alike: dict[tuple[str, str], dict[Any, pd.DataFrame]] = defaultdict(dict)
-        passes = dict(list(predictions.groupby(["benchmark", "cell"], sort=False)))
-        for benchmark in sorted(manifest.benchmarks, key=lambda info: info.blind_of is not None):
-            for cell in manifest.cells:
-                if (key := (benchmark.name, cell.cell)) in passes:
-                    questions = _questions(passes[key])
-                    asked = pd.util.hash_pandas_object(questions[["unit", "sensor", "task", "question"]])
-                    content = digest(asked.to_numpy().tobytes())
-                    alike[benchmark.blind_of or benchmark.name, content][key] = questions
-        for members in alike.values():
-            (name, _), first = next(iter(members.items()))
-            panel = Panel(first, paper_averages=has_paper_tasks(self._benchmarks[name]))
+        for panel, members in _panels(manifest, predictions):
             samples = panel.resample(np.array([one["correct"].to_numpy(float) for one in members.values()]))
             for (key, one), sample in zip(members.items(), samples, strict=True):
-                rates = (100 * panel.means(one[rate].to_numpy(float)) for rate in ("unreadable", "chance"))
-                self._answers[key] = Answers(panel, sample, *rates)
+                self._answers[key] = Answers(panel, sample, _rates(panel, one))
 
     def accuracies(self, rows: Sequence[Row], *, marks: bool = False) -> pd.DataFrame:
         """A line per row and figure. `marks` adds `best`, and `tied` for what cannot be told from it."""
@@ -138,6 +165,15 @@ class Analysis:
                     part["tied"] &= (winners != winner) | (paired[1].p_value() >= level)
 
 
+def flag(replies: pd.DataFrame, column: str) -> np.ndarray:
+    """A column that predictions may lack, or have for only some cells."""
+    return (
+        replies[column].eq(True).to_numpy(bool, na_value=False)
+        if column in replies
+        else np.zeros(len(replies), bool)
+    )
+
+
 def _questions(replies: pd.DataFrame) -> pd.DataFrame:
     """A line per question, which is right only if all its passes are."""
     replies = replies.sort_values(["unit", "id"])
@@ -145,20 +181,31 @@ def _questions(replies: pd.DataFrame) -> pd.DataFrame:
     passes = np.bincount(unit)
     questions = replies.drop_duplicates("unit").reset_index(drop=True)
     options = questions["options"].to_numpy(float)
+    unanswered, cut_off = replies["predicted"].isna().to_numpy(), flag(replies, "cut_off")
     # A user's own sensor or task may bear the name of one of our totals.
     sensor, task = questions["sensor"], questions["task"]
     return questions[["unit", "image", "question"]].assign(
         sensor=sensor.mask(sensor == ALL, sensor + " (label)"),
         task=task.mask(task.isin([ALL, *GROUPS]), task + " (label)"),
         correct=np.bincount(unit, replies["correct"].to_numpy(float)) == passes,
-        unreadable=np.bincount(unit, replies["predicted"].isna()) / passes,
+        unreadable=np.bincount(unit, unanswered & ~cut_off) / passes,
+        cut_off=np.bincount(unit, unanswered & cut_off) / passes,
         chance=(options > 0) / options.clip(1),
     )
 
 
 def _figures(benchmark: str, panel: Panel) -> dict[str, Any]:
-    sensors, tasks, _ = zip(*panel.figures, strict=True)
-    return {"benchmark": benchmark, "sensor": sensors, "task": tasks}
+    sensors, tasks, missing = zip(*panel.figures, strict=True)
+    return {
+        "benchmark": benchmark,
+        "sensor": sensors,
+        "task": tasks,
+        "missing_tasks": [*map(" ".join, missing)],
+    }
+
+
+def _rates(panel: Panel, questions: pd.DataFrame) -> dict[str, np.ndarray]:
+    return {rate: panel.percent(questions[rate]) for rate in RATES}
 
 
 def _accuracy(row: Row, benchmark: str, seeds: list[Answers]) -> dict[str, Any]:
@@ -172,9 +219,7 @@ def _accuracy(row: Row, benchmark: str, seeds: list[Answers]) -> dict[str, Any]:
         "ci_low": low,
         "ci_high": high,
         "images": panel.images,
-        "missing_tasks": [" ".join(figure.missing) for figure in panel.figures],
-        "unreadable": np.mean([answers.unreadable for answers in seeds], axis=0),
-        "chance": seeds[0].chance,
+        **{rate: np.mean([answers.rates[rate] for answers in seeds], axis=0) for rate in RATES},
         "seeds": len(seeds),
         "spread": accuracy.spread,
     }

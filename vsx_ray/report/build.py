@@ -7,6 +7,7 @@ import pandas as pd
 from vsx_ray.report import formats
 from vsx_ray.report.page import render_page
 from vsx_ray.report.results import Report, load_report
+from vsx_ray.report.spreadsheets import write_cells, write_csv
 from vsx_ray.report.tables import publication_tables
 from vsx_ray.storage import Location, digest, identity
 
@@ -15,7 +16,6 @@ def build_report(folder: Location) -> Report:
     report = load_report(folder)
     manifest = report.manifest
     spreadsheets = {
-        "cells.csv": report.cells,
         "results.csv": report.results,
         "summary.csv": report.summary,
         "comparisons.csv": report.comparisons,
@@ -23,7 +23,10 @@ def build_report(folder: Location) -> Report:
         "scores.csv": report.scores,
     }
     for name, table in spreadsheets.items():
-        (folder / name).write(formats.to_csv(table.assign(synthetic=manifest.synthetic)).encode())
+        write_csv(folder / name, table, manifest)
+    write_cells(folder, manifest, report.cells.set_index("cell")["rgb_verdict"].to_dict())
+    if not manifest.search:
+        (folder / "trials.csv").delete()
     tables = list(publication_tables(report))
     (folder / "table.md").write(formats.to_markdown(manifest.title, tables, report.notes).encode())
     (folder / "table.tex").write(formats.to_latex(tables).encode())

@@ -3,12 +3,10 @@
 import re
 from collections.abc import Iterable, Sequence
 
-import pandas as pd
 from pylatexenc.latexencode import unicode_to_latex
 
 from vsx_ray.report.tables import Entry, Table
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@")
 _LIMITS = "Small figures are the limits of the interval."
 # What pdfLaTeX can set with no further package. Anything else is written as its code point.
@@ -18,16 +16,6 @@ _NO_GLYPH = re.compile("[^ -~À-ÏÑ-Ýß-ïñ-ýÿα-ξπ-ω°−–†‡“�
 def without_credentials(text: str) -> str:
     """Drops `user:password@` from every URI, since reports and runs get passed around."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
-
-
-def to_csv(table: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    safe = table.copy()
-    for column in table.select_dtypes(exclude=["number", "bool"]):
-        risky = [one for one in table[column].unique() if isinstance(one, str) and _FORMULA.match(one)]
-        safe[column] = table[column].replace({one: f"'{one}" for one in risky})
-    # With CRLF line ends the writer quotes a field that holds either character.
-    return safe.to_csv(index=False, float_format="%.8g", lineterminator="\r\n")
 
 
 def markdown_text(text: str) -> str:

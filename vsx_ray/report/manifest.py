@@ -1,5 +1,6 @@
 """`sweep.json`: what a sweep ran. With the predictions and steps beside it, it is all that a report needs."""
 
+import re
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
@@ -18,6 +19,11 @@ class BenchmarkInfo(BaseModel):
     source: str
     # Set on a blind pass: the benchmark whose pictures were blanked.
     blind_of: str | None = None
+    # Where the file is swept, one name has an entry for each file, with the cells that were asked it.
+    cells: list[str] = []
+
+    def covers(self, cell: str) -> bool:
+        return not self.cells or cell in self.cells
 
 
 class CellInfo(BaseModel):
@@ -66,6 +72,14 @@ class TrialInfo(BaseModel):
     stopped_early: bool = False
     chosen: bool = False
     error: str | None = None
+
+    @property
+    def point(self) -> str:
+        return without_seed(self.cells[0]) if self.cells else self.objective
+
+
+def without_seed(cell: str) -> str:
+    return re.sub(r" seed=\S+", "", cell)
 
 
 class Manifest(BaseModel):

@@ -58,9 +58,10 @@ class Panel:
         # Kish's effective number: an image that holds most of the questions is most of the evidence.
         self.effective_images = 1 / ((self._shares @ self.weights.T) ** 2).sum(0)
 
-    def means(self, values: np.ndarray) -> np.ndarray:
-        """Each figure's mean of a value per question."""
-        return self.weights @ (np.bincount(self._stratum, values) / self.stratum_questions)
+    def percent(self, shares: pd.Series) -> np.ndarray:
+        """Each figure's mean of a share per question."""
+        means = np.bincount(self._stratum, shares.to_numpy(float)) / self.stratum_questions
+        return (100 * self.weights @ means).round(9)
 
     def resample(self, correct: np.ndarray) -> list[Sample]:
         """A sample for each row of `correct`, which is [cells, questions]."""

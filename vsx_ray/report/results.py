@@ -1,7 +1,6 @@
 """Everything that is known about a sweep, as tables. Nothing here writes a file."""
 
 import io
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,18 +11,17 @@ from vsx_ray.errors import VsxError, some
 from vsx_ray.evaluation.grading import headline
 from vsx_ray.evaluation.layouts import find_layout
 from vsx_ray.report import controls
-from vsx_ray.report.analysis import FIGURE, Analysis
+from vsx_ray.report.analysis import FIGURE, Analysis, passes_of
 from vsx_ray.report.manifest import Manifest
 from vsx_ray.report.panel import ALL
 from vsx_ray.report.rows import BASE, Row, pool_seeds
+from vsx_ray.report.spreadsheets import INTEGERS, SETTINGS, cells_table
 from vsx_ray.storage import Location
 
 PREDICTION_COLUMNS = [
     "cell", "benchmark", "id", "sensor", "task", "reply", "predicted", "correct", "answer", "question",
     "answer_text", "predicted_text", "options", "unit", "image", "image_file", "image_display",
 ]  # fmt: skip
-SETTINGS = ["objective", "k", "n", "seed"]
-INTEGERS = dict.fromkeys(["k", "n", "seed"], "Int64")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +52,9 @@ def analyse(folder: Location, manifest: Manifest, predictions: pd.DataFrame, ste
     analysis = Analysis(manifest, predictions)
     rows, singles = pool_seeds(manifest.cells), [Row(cell.cell, (cell,)) for cell in manifest.cells]
 
-    cells = _cells(manifest, controls.rgb_verdicts(analysis, manifest, singles))
+    cells = cells_table(manifest, controls.rgb_verdicts(analysis, manifest, singles))
     cell_comparisons = analysis.comparisons(singles)
-    scores = _scores(manifest, predictions)
+    scores = official_scores(manifest, predictions)
     summary = _settings(rows).merge(analysis.accuracies(rows, marks=True), on="row").drop(columns="seed")
     bias = controls.letter_bias(predictions, rows)
     unknown = [one.name for one in manifest.benchmarks if not find_layout(one.layout)]
@@ -106,30 +104,14 @@ def _settings(rows: Sequence[Row]) -> pd.DataFrame:
     return pd.DataFrame(lines, columns=["row", *names], dtype=object).astype(INTEGERS)
 
 
-def _cells(manifest: Manifest, verdicts: dict[str, str]) -> pd.DataFrame:
-    swept = list(dict.fromkeys(key for cell in manifest.cells for key in cell.swept))
-    columns = [
-        "cell", "status", *SETTINGS, *swept, "adapter", "mlflow_run_id", "train_seconds",
-        "eval_seconds", "model", "protocol", "base", "rgb_verdict", "error",
-    ]  # fmt: skip
-    lines = [
-        cell.model_dump()
-        | {key: json.dumps(one) if isinstance(one, dict | list) else one for key, one in cell.swept.items()}
-        | {"rgb_verdict": verdicts.get(cell.cell)}
-        for cell in manifest.cells
-    ]
-    return pd.DataFrame(lines, columns=columns, dtype=object).astype(INTEGERS)
-
-
-def _scores(manifest: Manifest, predictions: pd.DataFrame) -> pd.DataFrame:
+def official_scores(manifest: Manifest, predictions: pd.DataFrame) -> pd.DataFrame:
     """Each benchmark's official figures, and their change from the base."""
-    layouts = {one.name: one.layout for one in manifest.benchmarks if find_layout(one.layout)}
     bases = {cell.cell: cell.base for cell in manifest.cells if cell.objective != BASE}
     values = {
-        (cell, benchmark, figure): value
-        for (cell, benchmark), graded in predictions.groupby(["cell", "benchmark"], sort=False)
-        if benchmark in layouts
-        for figure, value in headline(layouts[benchmark], graded).items()
+        (cell, benchmark.name, figure): value
+        for benchmark, cell, graded in passes_of(manifest, predictions)
+        if find_layout(benchmark.layout)
+        for figure, value in headline(benchmark.layout, graded).items()
     }
     lines = [
         (
@@ -137,7 +119,7 @@ def _scores(manifest: Manifest, predictions: pd.DataFrame) -> pd.DataFrame:
             benchmark,
             figure,
             value,
-            value - values.get((bases.get(cell), benchmark, figure), float("nan")),
+            value - values.get((bases.get(cell, ""), benchmark, figure), float("nan")),
         )
         for (cell, benchmark, figure), value in values.items()
     ]

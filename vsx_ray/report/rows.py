@@ -1,14 +1,13 @@
 """The rows of a table (cells that differ only in their seed), and which rows are worth comparing."""
 
 import json
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
-from vsx_ray.report.manifest import CellInfo
+from vsx_ray.report.manifest import CellInfo, without_seed
 
 BASE = "base"
 SFT = "sft"
@@ -38,7 +37,7 @@ def pool_seeds(cells: Sequence[CellInfo]) -> list[Row]:
     for cell in cells:
         settings = [cell.base, cell.objective, cell.k, cell.n, cell.protocol, swept(cell)]
         groups[json.dumps(settings, sort_keys=True)].append(cell)
-    names = [re.sub(r" seed=\S+", "", group[0].cell) for group in groups.values()]
+    names = [without_seed(group[0].cell) for group in groups.values()]
     uses = Counter(names)
     rows = [
         Row(name if uses[name] == 1 else group[0].cell, tuple(group))

@@ -6,9 +6,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from vsx_ray.report.analysis import has_paper_tasks
+import pandas as pd
+
+from vsx_ray.report.analysis import RATES, has_paper_tasks
 from vsx_ray.report.formats import without_credentials
-from vsx_ray.report.manifest import CellInfo, Manifest
+from vsx_ray.report.manifest import CellInfo, Manifest, TrialInfo
 from vsx_ray.report.panel import ALL
 from vsx_ray.report.results import Report
 from vsx_ray.report.tables import evaluated, sensor_order
@@ -18,6 +20,8 @@ NAME_LENGTH = 75
 VALUE_LENGTH = 6000
 VIEW_COLUMNS = 40
 LOSS = "train/loss"
+# These columns of results.csv arrive when the sweep ends.
+OF_THE_WHOLE_REPORT = ("ci_low", "ci_high")
 
 
 def name(*parts: str) -> str:
@@ -34,46 +38,72 @@ def text(value: Any) -> str:
 
 def params(cell: CellInfo) -> dict[str, str]:
     short = {key: getattr(cell, key) for key in ("objective", "k", "n", "seed", "model", "protocol")}
-    every = cell.params | cell.swept | {key: value for key, value in short.items() if value is not None}
-    return {name(*key.split("/")): text(value) for key, value in every.items()}
+    known = {key: value for key, value in short.items() if value is not None}
+    return _params(cell.params | cell.swept | cell.chosen | known)
+
+
+def trial_params(trial: TrialInfo) -> dict[str, str]:
+    return _params(trial.settings | {"objective": trial.objective, "point": trial.point})
+
+
+def _params(values: Mapping[str, Any]) -> dict[str, str]:
+    return {name(*key.split("/")): text(value) for key, value in values.items()}
+
+
+def version_tags(versions: Mapping[str, str]) -> dict[str, str]:
+    return {name(f"version.{package}"): version for package, version in versions.items()}
 
 
 def shared_tags(manifest: Manifest) -> dict[str, str]:
-    versions = {name(f"version.{package}"): version for package, version in manifest.versions.items()}
-    return versions | ({"data": "synthetic"} if manifest.synthetic else {})
+    return {"data": "synthetic"} if manifest.synthetic else {}
 
 
-def run_name(manifest: Manifest, cell: CellInfo) -> str:
-    return f"{cell.cell} (synthetic)" if manifest.synthetic else cell.cell
+def run_name(manifest: Manifest, title: str) -> str:
+    return f"{title} (synthetic)" if manifest.synthetic else title
 
 
 def step_metrics(step: Mapping[str, Any]) -> dict[str, float]:
-    """A term that the objective lacks is NaN and left out. A loss of NaN is news, and is kept."""
+    """A term that the objective or the step lacks is NaN and left out. A loss of NaN is news, and is kept."""
     values = {
-        name("train", key): float(one)
+        name(*(key.split("_", 1) if key.startswith("validation_") else ("train", key))): float(one)
         for key, one in step.items()
         if key not in ("cell", "step") and one is not None
     }
     return {key: value for key, value in values.items() if key == LOSS or not math.isnan(value)}
 
 
-def result_metrics(report: Report, cell: CellInfo) -> dict[str, float]:
+def result_metrics(cell: CellInfo, results: pd.DataFrame, scores: pd.DataFrame) -> dict[str, float]:
     # k and n are params too, but params sort as text: 200 before 50.
     metrics = cell.model_dump(include={"k", "n", "train_seconds", "eval_seconds"})
-    for line in report.results[report.results["cell"] == cell.cell].to_dict("records"):
+    for line in results[results["cell"] == cell.cell].to_dict("records"):
         benchmark, sensor, task = line["benchmark"], line["sensor"], line["task"]
         metrics[name(benchmark, sensor, task)] = line["accuracy"]
         if task == ALL:
             metrics[name(benchmark, sensor, task, "change_from_base")] = line["change_from_base"]
         if task == ALL == sensor:
-            metrics |= {name(benchmark, sensor, task, key): line[key] for key in ("ci_low", "ci_high")}
-            metrics |= {name(benchmark, key): line[key] for key in ("unreadable", "chance")}
-    for line in report.scores[report.scores["cell"] == cell.cell].to_dict("records"):
+            metrics |= {name(benchmark, sensor, task, key): line.get(key) for key in OF_THE_WHOLE_REPORT}
+            metrics |= {name(benchmark, key): line[key] for key in RATES}
+    for line in scores[scores["cell"] == cell.cell].to_dict("records"):
         figure = line["figure"] if line["figure"] == "score" else f"score.{line['figure']}"
         metrics[name(line["benchmark"], figure)] = line["score"]
         metrics[name(line["benchmark"], f"{figure}_change")] = line["score_change"]
+    return _numbers(metrics)
+
+
+def trial_metrics(trial: TrialInfo) -> dict[str, float]:
+    """Searched numbers are metrics too, so that MLflow can plot validation against them."""
+    searched = {name("search", key): one for key, one in trial.settings.items() if type(one) in (int, float)}
+    return _numbers(searched | {"steps": trial.steps, "validation/best": trial.validation})
+
+
+def trial_tags(trial: TrialInfo) -> dict[str, str]:
+    tags = {"stopped_early": text(trial.stopped_early), "chosen": text(trial.chosen)}
+    return tags | ({"error": text(trial.error)} if trial.error else {})
+
+
+def _numbers(metrics: Mapping[str, float | None]) -> dict[str, float]:
     return {
-        key: round(float(value), 6)
+        key: float(f"{value:.9g}")
         for key, value in metrics.items()
         if value is not None and not math.isnan(value)
     }
@@ -92,13 +122,13 @@ def main_metrics(report: Report) -> list[str]:
     return [*[*keys, *blind][:VIEW_COLUMNS], "k", "n"]
 
 
-def result_tags(report: Report, cell: CellInfo) -> dict[str, str]:
-    results = report.results
+def result_tags(cell: CellInfo, results: pd.DataFrame, rgb_verdict: str | None) -> dict[str, str]:
     partial = results[(results["cell"] == cell.cell) & (results["missing_tasks"] != "")]
     tags = {
-        "rgb_verdict": report.cells.set_index("cell")["rgb_verdict"][cell.cell],
+        "rgb_verdict": rgb_verdict,
         "partial_averages": ", ".join(map(name, partial["benchmark"], partial["sensor"], partial["task"])),
         "adapter": cell.adapter,
         "error": cell.error,
+        "devices": ", ".join(cell.devices),
     }
-    return {key: text(value) for key, value in tags.items() if value}
+    return version_tags(cell.versions) | {key: text(value) for key, value in tags.items() if value}

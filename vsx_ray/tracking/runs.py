@@ -1,6 +1,7 @@
 """One sweep's runs in an MLflow store."""
 
 import json
+import math
 import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
-from vsx_ray.report.manifest import CellInfo, Manifest
+from vsx_ray.report.manifest import CellInfo, Manifest, TrialInfo
 from vsx_ray.storage import identity
 from vsx_ray.tracking import content
 from vsx_ray.tracking.store import Store
@@ -17,6 +18,7 @@ SWEEP, ROLE, KEY = "vsx.sweep", "vsx.role", "vsx.key"
 # Without this tag the UI shows an experiment as a GenAI application, with no runs table.
 EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 STEPS_PER_REQUEST = 50
+OPEN = ("RUNNING", "SCHEDULED")
 # The UI's ids for the first two columns of its runs table.
 CHECKBOXES, RUN_NAME = "1", "attributes.`Run Name`"
 
@@ -57,25 +59,32 @@ class Runs:
         )
 
     def child(self, cell: CellInfo) -> Run:
-        tags = {ROLE: "cell", MLFLOW_PARENT_RUN_ID: self.parent.info.run_id}
-        run = self._open(_key(cell), content.run_name(self._manifest, cell), tags)
+        return self._nested(_key(cell), cell.cell, "cell", content.params(cell))
+
+    def trial(self, trial: TrialInfo) -> Run:
+        return self._nested(_trial_key(trial), trial.trial, "trial", content.trial_params(trial))
+
+    def _nested(self, key: str, name: str, role: str, params: dict[str, str]) -> Run:
+        tags = {ROLE: role, MLFLOW_PARENT_RUN_ID: self.parent.info.run_id}
+        run = self._open(key, content.run_name(self._manifest, name), tags)
         # A param cannot change. Those that could differ under one key have no effect on the result.
-        if new := {key: one for key, one in content.params(cell).items() if key not in run.data.params}:
+        if new := {key: one for key, one in params.items() if key not in run.data.params}:
             self.client.log_batch(run.info.run_id, params=[Param(*param) for param in new.items()])
             run.data.params.update(new)
         return run
 
-    def retire_all_but(self, cells: Sequence[CellInfo]) -> None:
-        """Other runs move to MLflow's deleted runs, from where `child` restores any that is needed again."""
-        current = {"parent", *map(_key, cells)}
+    def retire_all_but(self, cells: Sequence[CellInfo], trials: Sequence[TrialInfo]) -> None:
+        """Other runs move to MLflow's deleted runs, from where any that is needed again is restored."""
+        current = {"parent", *map(_key, cells), *map(_trial_key, trials)}
         for key in self._runs.keys() - current:
             if (run := self._runs.pop(key)).info.lifecycle_stage == "active":
+                self._close(run)
                 self.client.delete_run(run.info.run_id)
 
     def log_steps(self, run: Run, steps: Sequence[Mapping[str, Any]]) -> None:
         run_id = run.info.run_id
         if run_id not in self._logged_steps:
-            history = self.client.get_metric_history(run_id, content.LOSS)
+            history = self.client.get_metric_history(run_id, content.LOSS) if run.data.metrics else []
             self._logged_steps[run_id] = {metric.step for metric in history}
         logged = self._logged_steps[run_id]
         new = list({int(step["step"]): step for step in steps if int(step["step"]) not in logged}.items())
@@ -103,21 +112,27 @@ class Runs:
     ) -> None:
         """Sends the values that differ from the run's, and removes those of `stale_tags` not in `tags`."""
         now = _now()
-        self.client.log_batch(
-            run.info.run_id,
-            metrics=[
-                Metric(key, value, now, 0)
-                for key, value in (metrics or {}).items()
-                if run.data.metrics.get(key) != value
-            ],
-            tags=[RunTag(key, value) for key, value in tags.items() if run.data.tags.get(key) != value],
-        )
+        new_tags = {key: value for key, value in tags.items() if run.data.tags.get(key) != value}
+        new_metrics = {
+            key: value
+            for key, value in (metrics or {}).items()
+            if not math.isclose(run.data.metrics.get(key, math.nan), value, rel_tol=1e-7, abs_tol=1e-6)
+        }
+        if new_tags or new_metrics:
+            self.client.log_batch(
+                run.info.run_id,
+                metrics=[Metric(key, value, now, 0) for key, value in new_metrics.items()],
+                tags=[RunTag(*tag) for tag in new_tags.items()],
+            )
+            run.data.tags.update(new_tags)
+            run.data.metrics.update(new_metrics)
         for key in (run.data.tags.keys() & set(stale_tags)) - tags.keys():
             self.client.delete_tag(run.info.run_id, key)
+            del run.data.tags[key]
 
     def set_status(self, run: Run, status: str) -> None:
         if self._statuses.get(run.info.run_id, run.info.status) != status:
-            if status in ("RUNNING", "SCHEDULED"):
+            if status in OPEN:
                 self.client.update_run(run.info.run_id, status)
             else:
                 self.client.set_terminated(run.info.run_id, status)
@@ -125,8 +140,12 @@ class Runs:
 
     def mark_stopped(self) -> None:
         for run in self._runs.values():
-            if self._statuses.get(run.info.run_id, run.info.status) == "RUNNING":
-                self.set_status(run, "KILLED")
+            if run.info.lifecycle_stage == "active":
+                self._close(run)
+
+    def _close(self, run: Run) -> None:
+        if self._statuses.get(run.info.run_id, run.info.status) in OPEN:
+            self.set_status(run, "KILLED")
 
     def _open_experiment(self, store: Store) -> str:
         experiment = self.client.get_experiment_by_name(self._manifest.name)
@@ -163,6 +182,10 @@ class Runs:
 
 def _key(cell: CellInfo) -> str:
     return identity([cell.cell, cell.key])
+
+
+def _trial_key(trial: TrialInfo) -> str:
+    return identity([trial.point, trial.trial, trial.key])
 
 
 def _now() -> int:

@@ -1,4 +1,4 @@
-"""Mirrors a sweep into MLflow: a parent run, and a child run for each cell.
+"""Mirrors a sweep into MLflow: a parent run, and a child run for each cell and trial.
 
 The sweep's folder is the record. Every call here can be repeated, and sends only what MLflow lacks.
 """
@@ -6,17 +6,20 @@ The sweep's folder is the record. Every call here can be repeated, and sends onl
 import shlex
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 
 from vsx_ray.config.report import MlflowSettings
+from vsx_ray.progress import counted
+from vsx_ray.report.analysis import plain_results
 from vsx_ray.report.formats import without_credentials
-from vsx_ray.report.manifest import CellInfo, Manifest
-from vsx_ray.report.results import Report
+from vsx_ray.report.manifest import CellInfo, Manifest, TrialInfo
+from vsx_ray.report.results import PREDICTION_COLUMNS, Report, official_scores
+from vsx_ray.report.rows import BASE
 from vsx_ray.storage import Location, digest, identity
 from vsx_ray.tracking import content
 from vsx_ray.tracking.store import Store
@@ -25,11 +28,13 @@ if TYPE_CHECKING:
     from vsx_ray.tracking.runs import Runs
 
 STATUSES = {"done": "FINISHED", "failed": "FAILED", "pending": "SCHEDULED"}
-RESULT_TAGS = ("rgb_verdict", "partial_averages", "adapter", "error")
-# A digest of all that a run was sent. It is set last, so an interrupted delivery is repeated.
+RESULT_TAGS = ("rgb_verdict", "partial_averages", "adapter", "error", "devices")
+# A digest of the steps and files that a run was sent. It is set last, so an interrupted delivery is repeated.
 DELIVERED, ADAPTER_COPIED = "vsx.delivered", "vsx.adapter_copied"
 REPORT_SUFFIXES = (".csv", ".html", ".md", ".tex")
 RETRY_SECONDS = 300
+Steps = Sequence[Mapping[str, Any]]
+T = TypeVar("T")
 
 
 class Tracker:
@@ -40,40 +45,80 @@ class Tracker:
         self.store = Store.of(Location.of(manifest.output), settings)
         self._manifest, self._settings = manifest, settings
         self._runs: Runs | None = None
-        self._retry_at = 0.0
+        self._retry_at, self._has_connected = 0.0, False
 
     def run_id(self, cell: CellInfo) -> str | None:
         """The id of the cell's run, which is created if need be. None while MLflow is out of reach."""
-        if time.monotonic() >= self._retry_at:
-            with self._noting_failure():
-                return self._connect().child(cell).info.run_id
-        return None
+        return self._attempt(lambda runs: runs.child(cell).info.run_id)
 
-    def log_steps(self, cell: CellInfo, steps: Sequence[Mapping[str, Any]]) -> None:
-        if steps and time.monotonic() >= self._retry_at:
-            with self._noting_failure():
-                runs = self._connect()
-                runs.log_steps(runs.child(cell), steps)
+    def log_steps(self, cell: CellInfo, steps: Steps) -> None:
+        if steps:
+            self._attempt(lambda runs: runs.log_steps(runs.child(cell), steps))
+
+    def log_trial(self, trial: TrialInfo, steps: Steps) -> None:
+        """A trial that has ended."""
+        self._attempt(lambda runs: _send_trial(runs, trial, steps))
+
+    def finish_cell(
+        self,
+        cell: CellInfo,
+        predictions: pd.DataFrame | None,
+        steps: pd.DataFrame | Steps | None,
+        base_predictions: pd.DataFrame | None,
+    ) -> None:
+        """A cell that is done or has failed. Its intervals and RGB verdict follow in `finish`."""
+
+        def send(runs: "Runs") -> None:
+            tables = {cell.base: base_predictions, cell.cell: predictions}
+            found = [one.assign(cell=name) for name, one in tables.items() if one is not None and len(one)]
+            both = pd.concat(found) if found else pd.DataFrame(columns=PREDICTION_COLUMNS)
+            # Only the base's name is looked at.
+            base = cell.model_copy(update={"cell": cell.base, "objective": BASE})
+            pair = self._manifest.model_copy(
+                update={"cells": [cell] if cell.cell == cell.base else [base, cell]}
+            )
+            results = plain_results(pair, cell, both)
+            run = runs.child(cell)
+            metrics = content.result_metrics(cell, results, official_scores(pair, both))
+            tags = content.result_tags(cell, results, run.data.tags.get("rgb_verdict"))
+            self._send_cell(runs, cell, metrics, tags, both[both["cell"] == cell.cell], pd.DataFrame(steps))
+
+        self._attempt(send)
 
     def finish(self, manifest: Manifest, report: Report) -> None:
         self._manifest, self._runs, self.problem = manifest, None, None
         with self._noting_failure():
             runs = self._connect()
-            runs.retire_all_but(manifest.cells)
-            for cell in manifest.cells:
-                self._finish_cell(runs, cell, report)
+            runs.retire_all_but(manifest.cells, manifest.trials)
+            for trial in counted(manifest.trials, "Sending trials to MLflow", "trials"):
+                _send_trial(runs, trial, trial.validations)
+            verdicts = report.cells.set_index("cell")["rgb_verdict"]
+            for cell in counted(manifest.cells, "Sending cells to MLflow", "cells"):
+                metrics = content.result_metrics(cell, report.results, report.scores)
+                tags = content.result_tags(cell, report.results, verdicts[cell.cell])
+                own = [table[table["cell"] == cell.cell] for table in (report.predictions, report.steps)]
+                self._send_cell(runs, cell, metrics, tags, *own)
             self._finish_parent(runs, report)
 
     def stop(self) -> None:
         """For an interrupted sweep, whose runs would otherwise look as if they were still going."""
-        if self._runs:
+        if self._has_connected:
+            # The store is asked afresh, since the interruption may have come in the middle of a request.
+            self._runs = None
             with self._noting_failure():
-                self._runs.mark_stopped()
+                self._connect().mark_stopped()
+
+    def _attempt(self, send: Callable[["Runs"], T]) -> T | None:
+        if time.monotonic() >= self._retry_at:
+            with self._noting_failure():
+                return send(self._connect())
+        return None
 
     def _connect(self) -> "Runs":
         from vsx_ray.tracking.runs import Runs  # MLflow takes seconds to import.
 
         self._runs = self._runs or Runs(self.store, self._manifest)
+        self._has_connected = True
         return self._runs
 
     @contextmanager
@@ -88,24 +133,28 @@ class Tracker:
                 "The results are saved; run the sweep again to send them."
             )
 
-    def _finish_cell(self, runs: "Runs", cell: CellInfo, report: Report) -> None:
+    def _send_cell(
+        self,
+        runs: "Runs",
+        cell: CellInfo,
+        metrics: dict[str, float],
+        tags: dict[str, str],
+        predictions: pd.DataFrame,
+        steps: pd.DataFrame,
+    ) -> None:
         run = runs.child(cell)
-        metrics, tags = content.result_metrics(report, cell), content.result_tags(report, cell)
-        steps = report.steps[report.steps["cell"] == cell.cell]
-        predictions = report.predictions[report.predictions["cell"] == cell.cell]
         answers = pd.util.hash_pandas_object(predictions[["benchmark", "id", "predicted"]], index=False)
-        copy_adapter = self._settings.copy_adapters and cell.status == "done"
-        state = identity([metrics, tags, len(steps), int(answers.sum()), copy_adapter])
-        if run.data.tags.get(DELIVERED) != state:
+        sent = {DELIVERED: identity([len(steps), int(answers.sum())])}
+        if run.data.tags.get(DELIVERED) != sent[DELIVERED]:
             runs.log_steps(run, steps.to_dict("records"))
-            runs.update(run, metrics=metrics, tags=tags, stale_tags=RESULT_TAGS)
-            files: dict[str, bytes | Location] = {}
             if len(predictions):
-                files["predictions.parquet"] = predictions.to_parquet(index=False)
-            if copy_adapter and cell.adapter and ADAPTER_COPIED not in run.data.tags:
-                files |= {f"adapter/{file.name}": file for file in Location.of(cell.adapter).children()}
+                _upload(runs, run.info.run_id, {"predictions.parquet": predictions.to_parquet(index=False)})
+        wanted = self._settings.copy_adapters and cell.status == "done"
+        if wanted and cell.adapter and ADAPTER_COPIED not in run.data.tags:
+            files = {f"adapter/{file.name}": file for file in Location.of(cell.adapter).children()}
             _upload(runs, run.info.run_id, files)
-            runs.update(run, tags={DELIVERED: state} | ({ADAPTER_COPIED: "true"} if copy_adapter else {}))
+            sent[ADAPTER_COPIED] = "true"
+        runs.update(run, metrics=metrics, tags=tags | sent, stale_tags=RESULT_TAGS)
         runs.set_status(run, STATUSES[cell.status])
 
     def _finish_parent(self, runs: "Runs", report: Report) -> None:
@@ -123,13 +172,25 @@ class Tracker:
             tags = {"command": content.text(manifest.command), "folder": content.text(folder.uri)}
             runs.update(
                 runs.parent,
-                tags=content.shared_tags(manifest) | tags | {DELIVERED: state},
+                tags=content.shared_tags(manifest)
+                | content.version_tags(manifest.versions)
+                | tags
+                | {DELIVERED: state},
                 stale_tags=["data"],
             )
         statuses = {cell.status for cell in manifest.cells}
         status = "FAILED" if "failed" in statuses else "KILLED" if "pending" in statuses else "FINISHED"
         # Also when nothing changed: `vsx ui` opens the sweep that ended last.
         runs.client.set_terminated(runs.parent.info.run_id, status)
+
+
+def _send_trial(runs: "Runs", trial: TrialInfo, steps: Steps) -> None:
+    run = runs.trial(trial)
+    runs.log_steps(run, steps)
+    runs.update(
+        run, metrics=content.trial_metrics(trial), tags=content.trial_tags(trial), stale_tags=["error"]
+    )
+    runs.set_status(run, "FAILED" if trial.error else "FINISHED")
 
 
 def _upload(runs: "Runs", run_id: str, files: Mapping[str, bytes | Location]) -> None:
