@@ -17,6 +17,10 @@ class VsxError(Exception):
     """Something the user can fix. The message names the cause and, where there is one, the remedy."""
 
 
+class MissingInput(VsxError):
+    """A model or data source is not on this machine, which `--dry-run` allows."""
+
+
 class Problems:
     """What is wrong with an input, gathered so that one message lists all of it."""
 

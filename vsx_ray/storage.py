@@ -90,6 +90,11 @@ class Location:
         found = self._fs.get_file_info(fs.FileSelector(self._path, allow_not_found=True))
         return [self / name for name in sorted(info.base_name for info in found) if not name.startswith(".")]
 
+    def sizes(self) -> dict[str, int]:
+        """The bytes in each file of this folder, by name, from one listing."""
+        found = self._fs.get_file_info(fs.FileSelector(self._path, allow_not_found=True))
+        return {info.base_name: info.size for info in found if info.is_file and info.base_name[0] != "."}
+
     def size(self) -> int:
         """Bytes in this file, or in all files below this folder."""
         info = self._fs.get_file_info(self._path)
@@ -97,6 +102,22 @@ class Location:
             return info.size
         below = self._fs.get_file_info(fs.FileSelector(self._path, allow_not_found=True, recursive=True))
         return sum(info.size for info in below if info.is_file)
+
+    def modified(self) -> float | None:
+        """When it was last written, in seconds since the epoch, or None if it is missing."""
+        nanoseconds = self._fs.get_file_info(self._path).mtime_ns
+        return None if nanoseconds is None else nanoseconds / 1e9
+
+    def stamp(self) -> tuple[int, int]:
+        """A file's size, and a time that moves whenever it is written."""
+        if self.is_local:
+            # A copy can keep a file's mtime, but not its ctime.
+            status = Path(self.uri).stat()
+            return status.st_size, status.st_ctime_ns
+        info = self._fs.get_file_info(self._path)
+        if not info.is_file:
+            raise FileNotFoundError(self.uri)
+        return info.size, info.mtime_ns
 
     def open(self) -> pa.NativeFile:
         """A seekable binary file, for reading in parts."""
@@ -137,7 +158,7 @@ class Location:
         """None where the record is missing or damaged, for work that can be done again."""
         try:
             return self.read_record()
-        except (FileNotFoundError, ValueError):
+        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
             return None
 
     def write_record(self, record: dict[str, Any]) -> None:

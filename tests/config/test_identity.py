@@ -32,7 +32,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def identities(*overrides):
-    work = Plan.of(load_sweep("s.yaml", overrides)).work[-1]
+    work = Plan.of(load_sweep("s.yaml", overrides)).cells[-1]
     return work.training.id, work.evaluations[0].key
 
 
@@ -123,10 +123,14 @@ def test_table3_shares_its_k3_cell_and_its_base_with_table6(folder):
             "train.data=data/train.jsonl",
             "eval.benchmarks.vs-tdx=data/test.jsonl",
         ]
-        return Plan.of(load_sweep(Path(__file__).parents[2] / "sweeps" / table, [*small, n])).work
+        return Plan.of(load_sweep(Path(__file__).parents[2] / "sweeps" / table, [*small, n])).cells
 
-    done = {one.replies for one in work("table6.yaml", "grid.train.n=[3,1]")}
-    left = [one.cell.name for one in work("table3.yaml", "train.n=3") if one.replies not in done]
+    done = {one.training and one.training.id for one in work("table6.yaml", "grid.train.n=[3,1]")}
+    left = [
+        one.cell.name
+        for one in work("table3.yaml", "train.n=3")
+        if (one.training and one.training.id) not in done
+    ]
     assert left == ["dna k=1 n=3 seed=0", "dna k=2 n=3 seed=0"]
 
 

@@ -10,11 +10,17 @@ from urllib.parse import parse_qsl, urlsplit
 import numpy as np
 
 from vsx_ray.build.scenes import BACKDROPS, OUTLINES, QUARTERS, Scene, Solid, photograph
-from vsx_ray.errors import VsxError, nearest
+from vsx_ray.data.questions import COLUMN_NAMES
+from vsx_ray.data.tables import rows
+from vsx_ray.errors import VsxError, did_you_mean
+from vsx_ray.identity import synthetic_key
 from vsx_ray.storage import Location, identity
 
 # Raise this whenever pictures or questions change, so that stored sets are not reused.
 GENERATOR_VERSION = 2
+SCHEME = "synthetic://"
+# In the `made_by` column of every generated row.
+MADE_BY = "synthetic scene"
 MAX_IMAGES = 10_000
 COUNTS = ("One", "Two", "Three", "Four")
 
@@ -55,8 +61,8 @@ class Recipe:
             if key == "sensors":
                 options[key] = tuple(dict.fromkeys(name.strip().lower() for name in value.split(",")))
             elif key not in ("images", "seed"):
-                valid = nearest(key, ["images", "seed", "sensors"])
-                raise VsxError(f"{uri}: unknown option '{key}'. Did you mean '{valid}'?")
+                advice = did_you_mean(key, ["images", "seed", "sensors"], quote=True)
+                raise VsxError(f"{uri}: unknown option '{key}'.{advice or ' Use images, seed or sensors.'}")
             elif value.isdecimal():
                 options[key] = int(value)
             else:
@@ -130,7 +136,7 @@ def ask(scene: Scene, sensor: str, rng: np.random.Generator) -> Iterator[dict[st
 def generate(uri: str, folder: Location) -> Location:
     """The question file of the set that `uri` names, rendered below `folder` unless it is already there."""
     recipe = Recipe.parse(uri)
-    home = folder / f"synthetic-{recipe.split}-{identity([GENERATOR_VERSION, asdict(recipe)])[:12]}"
+    home = folder / f"synthetic-{recipe.split}-{synthetic_key(GENERATOR_VERSION, asdict(recipe))}"
     questions = home / "questions.jsonl"
     wanted = [(sensor, index) for sensor in recipe.sensors for index in range(recipe.images)]
     stored = {file.name for file in (home / "images").children()}
@@ -145,6 +151,11 @@ def generate(uri: str, folder: Location) -> Location:
         for record in ask(scene, sensor, recipe.rng(sensor, "questions", index)):
             name = f"synthetic-{recipe.split}-{sensor}-{index}-{record['task']}"
             origin = {"id": name, "image": image, "sensor": sensor}
-            lines.append(json.dumps({**origin, **record, "made_by": "synthetic scene"}) + "\n")
+            lines.append(json.dumps({**origin, **record, "made_by": MADE_BY}) + "\n")
     questions.write("".join(lines).encode())
     return questions
+
+
+def has_generated_rows(source: str, split: str | None = None) -> bool:
+    """Whether a question file has rows from `generate`, however they were copied, mixed or renamed since."""
+    return any(row.values.get("made_by") == MADE_BY for row in rows(source, split=split, expect=COLUMN_NAMES))

@@ -1,24 +1,41 @@
-"""Evaluation in shards, each stored under a hash of the model, the adapter and what it asks."""
+"""Evaluation in shards: the units that a worker asks and stores."""
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from vsx_ray.evaluation.protocols import Reply, Request, answer
+from vsx_ray.evaluation.protocols import Request, answer
+from vsx_ray.identity import request_key, shard_key
 from vsx_ray.models.interface import Model
-from vsx_ray.storage import Location, identity
+from vsx_ray.storage import Location
+from vsx_ray.versions import library_versions
 
-# Raise this when a change to the code changes what a model replies, so that no stale reply is reused.
-METHOD_VERSION = 1
 _SMALLEST, _LARGEST, _WANTED = 24, 256, 16
 
 
 @dataclass(frozen=True)
 class Shard:
     requests: list[Request]
-    key: str
+    # One for each request, and all different.
+    request_keys: list[str]
+
+    @classmethod
+    def of(cls, requests: Iterable[Request]) -> "Shard":
+        distinct: dict[str, Request] = {}
+        for request in requests:
+            distinct.setdefault(request_key(request), request)
+        return cls(list(distinct.values()), list(distinct))
+
+    @cached_property
+    def key(self) -> str:
+        return shard_key(self.request_keys)
+
+    def without(self, keys: Container[str]) -> "Shard":
+        kept = [index for index, key in enumerate(self.request_keys) if key not in keys]
+        return Shard([self.requests[index] for index in kept], [self.request_keys[index] for index in kept])
 
     def file(self, folder: Location) -> Location:
         return folder / f"{self.key}.json"
@@ -26,18 +43,27 @@ class Shard:
     def stored(self, folder: Location) -> dict[str, Any] | None:
         return self.file(folder).read_cached_record()
 
+    def store(self, folder: Location, record: Mapping[str, Any]) -> None:
+        """`record["replies"]` follows the requests. Another worker's or sweep's copy is left as it is."""
+        if not self.stored(folder):
+            self.file(folder).write_record({**record, "requests": self.request_keys})
+
     def run(self, model: Model, folder: Location) -> None:
+        """Does nothing for a stored shard, since Ray repeats a task whose worker died before reporting."""
+        if self.stored(folder):
+            return
         started = time.perf_counter()
         replies = answer(model, self.requests)
-        self.file(folder).write_record({"replies": replies, "seconds": time.perf_counter() - started})
+        record: dict[str, Any] = {"replies": replies, "seconds": time.perf_counter() - started}
+        # What a served model runs on is not known.
+        if device := getattr(model, "arithmetic", None):
+            plain_reason = getattr(model, "plain_reason", None)
+            record |= {"device": device, "versions": library_versions(), "plain_reason": plain_reason}
+        self.store(folder, record)
 
 
-def replies_in(records: Sequence[dict[str, Any]]) -> dict[str, Reply]:
-    return {reply[0]: Reply(*reply) for record in records for reply in record["replies"]}
-
-
-def shards_of(requests: Sequence[Request]) -> list[Shard]:
-    """Keeps a picture's requests together.
+def cut(requests: Sequence[Request]) -> list[list[Request]]:
+    """Groups of a shard's size that keep a picture's requests together.
 
     The cut depends on the requests alone, so that even in bf16 the number of workers changes no reply.
     """
@@ -50,7 +76,22 @@ def shards_of(requests: Sequence[Request]) -> list[Shard]:
             if not groups or len(groups[-1]) >= size:
                 groups.append([])
             groups[-1] += together[start : start + _LARGEST]
-    return [Shard(group, identity([METHOD_VERSION, [one.content() for one in group]])) for group in groups]
+    return groups
+
+
+def shards_of(requests: Sequence[Request]) -> list[Shard]:
+    return disjoint(map(Shard.of, cut(requests)))
+
+
+def disjoint(shards: Iterable[Shard]) -> list[Shard]:
+    """Leaves each request in its first shard. Then what is left of a shard does not depend on which have run."""
+    taken: set[str] = set()
+    kept = []
+    for shard in shards:
+        if (rest := shard.without(taken)).requests:
+            kept.append(rest)
+            taken.update(rest.request_keys)
+    return kept
 
 
 def _text(request: Request) -> list[str]:

@@ -2,25 +2,39 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
-from vsx_ray.config.cells import Recipe
-from vsx_ray.config.evaluation import BenchmarkSource
+from vsx_ray.build.synthetic import SCHEME, generate, has_generated_rows
+from vsx_ray.config.cells import Cell, Recipe
+from vsx_ray.config.evaluation import BenchmarkSource, EvalSettings
 from vsx_ray.config.model import ModelSettings
 from vsx_ray.config.schema import SweepFile
-from vsx_ray.data.leaks import find_leaks
+from vsx_ray.config.train import TrainSettings
+from vsx_ray.data.leaks import find_leaks, lookalike_groups
 from vsx_ray.data.library import Library
 from vsx_ray.data.questions import read_questions
-from vsx_ray.data.record import Question
-from vsx_ray.data.sampling import Example, sample
+from vsx_ray.data.record import Picture, Question
+from vsx_ray.data.sampling import Example, hold_out, sample
 from vsx_ray.data.sensors import Sensors
-from vsx_ray.errors import VsxError, some
+from vsx_ray.errors import MissingInput, VsxError, some
 from vsx_ray.evaluation.benchmark import Benchmark, load_benchmark
+from vsx_ray.evaluation.layouts import questions as question_file
+from vsx_ray.evaluation.validation import Validation
 from vsx_ray.models.source import Source, resolve
 from vsx_ray.storage import Location
 from vsx_ray.training.job import data_hash
 
-SYNTHETIC = "synthetic://"
+T = TypeVar("T")
+
+
+class _Side(NamedTuple):
+    """One of two sets of pictures that must be kept apart."""
+
+    role: str
+    name: str
+    data: str
+    pictures: list[Picture]
 
 
 class Inputs:
@@ -29,10 +43,16 @@ class Inputs:
         self.cache = self.output / "cache"
         self.library = Library(self.cache, Sensors(file.sensors))
         self.notes: list[str] = []
-        self.synthetic = False
+        self._synthetic: set[str] = set()
+        self._near_training: dict[BenchmarkSource, set[str]] = {}
         self._known: dict[Hashable, Any] = {}
 
-    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+    @property
+    def synthetic(self) -> bool:
+        """Whether any data read so far comes from the scene generator."""
+        return bool(self._synthetic)
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._known:
             try:
                 self._known[key] = make()
@@ -42,16 +62,38 @@ class Inputs:
             raise self._known[key]
         return self._known[key]
 
+    def check(self, cell: Cell) -> None:
+        """Reads all that a cell needs. An input that is missing does not hide a fault in the others."""
+        benchmarks = cell.eval.benchmarks.items()
+        checks: list[Callable[[], object]] = [partial(self.benchmark, *one) for one in benchmarks]
+        checks.append(partial(self.model, cell.model))
+        if cell.recipe:
+            train = cell.recipe.train
+            checks += [partial(self.examples, cell.recipe), partial(self.validation, train, cell.eval)]
+            checks += [partial(self._check_training, train.data, *one) for one in benchmarks]
+            if isinstance(train.validation, str):
+                checks.append(partial(self._check_validation, train.validation, train.data))
+                checks += [partial(self._check_selection, train.validation, *one) for one in benchmarks]
+        missing = []
+        for check in checks:
+            try:
+                check()
+            except MissingInput as error:
+                missing.append(error)
+        if missing:
+            raise missing[0]
+
     def model(self, settings: ModelSettings) -> Source:
-        key = ("model", settings.name, settings.revision, bool(settings.endpoint))
+        key = ("model", settings.name, settings.revision, settings.trust_remote_code, bool(settings.endpoint))
         return replace(self.once(key, lambda: resolve(settings, self.cache)), settings=settings)
 
     def benchmark(self, name: str, source: BenchmarkSource) -> Benchmark:
         def load() -> Benchmark:
-            benchmark = load_benchmark(
-                name, source.model_copy(update={"data": self._file(source.data)}), self.library
-            )
-            self.synthetic |= any(item.id.startswith("synthetic-") for item in benchmark.items)
+            file = self._file(source.data)
+            benchmark = load_benchmark(name, source.model_copy(update={"data": file}), self.library)
+            if benchmark.layout == question_file.LAYOUT.name and has_generated_rows(file, source.split):
+                self._synthetic.add(file)
+            self._note(*getattr(benchmark, "notes", ()))
             return benchmark
 
         return self.once(("benchmark", name, source), load)
@@ -59,45 +101,116 @@ class Inputs:
     def examples(self, recipe: Recipe) -> tuple[list[Example], str]:
         """What a cell trains on, and its hash."""
         train = recipe.train
-        questions = self._questions(train.data)
-        # SFT learns nothing from a negative, but the curves of the paper's Fig. 6 need one to be watched.
-        k = train.k or int(all(question.negatives for question in questions))
+        share = train.validation if isinstance(train.validation, float) else None
 
         def draw() -> tuple[list[Example], str]:
-            examples = sample(questions, train.n, k, train.seed)
+            questions = self._split(train.data, share)[0] if share else self._questions(train.data)
+            # SFT learns nothing from a negative, but the curves of the paper's Fig. 6 need one to be watched.
+            k = train.k or int(all(question.negatives for question in questions))
+            examples = sample(questions, train.n, k, train.seed, after_hold_out=bool(share))
             return examples, data_hash(examples)
 
-        return self.once(("examples", train.data, train.n, k, train.seed), draw)
+        return self.once(("examples", train.data, share, train.n, train.k, train.seed), draw)
 
-    def refuse_leaks(self, data: str, benchmark: Benchmark) -> None:
+    def validation(self, train: TrainSettings, settings: EvalSettings) -> Validation | None:
+        if (held := train.validation) is None:
+            return None
+
+        def make() -> Validation:
+            questions = self._questions(held) if isinstance(held, str) else self._split(train.data, held)[1]
+            validation = Validation(questions, settings)
+            validation.content()  # refuses rows that cannot be asked
+            return validation
+
+        return self.once(("validation", train.data, held, settings.model_dump_json()), make)
+
+    def lookalikes(self, benchmark: Benchmark) -> dict[str, str]:
+        """For each of its pictures' keys, the lowest key among that picture's look-alikes."""
+
+        def group() -> dict[str, str]:
+            groups = [
+                sorted(one.key for one in each) for each in lookalike_groups(self.library, benchmark.pictures)
+            ]
+            return {key: keys[0] for keys in groups for key in keys}
+
+        return self.once(("lookalikes", benchmark.source), group)
+
+    def near_training(self, benchmark: Benchmark) -> set[str]:
+        """The keys of its pictures with a near-copy in any training source of the sweep.
+
+        They are the same for every cell and its base, so that their scores without them can be compared.
+        """
+        return self._near_training.get(benchmark.source, set())
+
+    def _check_training(self, data: str, name: str, source: BenchmarkSource) -> None:
         def check() -> None:
-            pictures = [question.picture for question in self._questions(data)]
-            leaks = find_leaks(self.library, pictures, benchmark.pictures)
-            if leaks.same:
-                pairs = some([f"{train.file} = {test.file}" for train, test in leaks.same], 5)
-                raise VsxError(
-                    f"{len(leaks.same)} training images are also in the benchmark {benchmark.name}, which "
-                    f"would inflate its scores: {pairs}. Remove them from {data}; `vsx check` lists them all."
-                )
-            if leaks.similar:
-                count = len({train for train, _ in leaks.similar})
-                self.notes.append(
-                    f"{count} training images have a near-duplicate in {benchmark.name}; `vsx check` lists them."
-                )
+            benchmark = self.benchmark(name, source)
+            training, tested = self._side("training", data), _benchmark_side(benchmark)
+            if self._keep_apart(training, tested, "which would inflate its scores"):
+                # Each picture of the first argument is in one pair.
+                pairs = find_leaks(self.library, tested.pictures, training.pictures).similar
+                self._near_training.setdefault(benchmark.source, set()).update(one.key for one, _ in pairs)
 
-        self.once(("leaks", data, benchmark.name, benchmark.source), check)
+        self.once(("training leaks", data, name, source), check)
+
+    def _check_validation(self, held: str, data: str) -> None:
+        def check() -> None:
+            training = self._side("training", data)._replace(name=f"the training data {data}")
+            self._keep_apart(self._side("validation", held), training, "so they are not held out")
+
+        self.once(("validation leaks", held, data), check)
+
+    def _check_selection(self, held: str, name: str, source: BenchmarkSource) -> None:
+        def check() -> None:
+            tested = _benchmark_side(self.benchmark(name, source))
+            self._keep_apart(
+                self._side("validation", held), tested, "so its questions would choose the adapter"
+            )
+
+        self.once(("selection leaks", held, name, source), check)
+
+    def _keep_apart(self, ours: _Side, theirs: _Side, harm: str) -> bool:
+        """Refuses equal pictures. Notes near-copies, and returns whether there are any."""
+        leaks = find_leaks(self.library, ours.pictures, theirs.pictures)
+        if leaks.same:
+            pairs = some([f"{one.file} = {other.file}" for one, other in leaks.same], 5)
+            where = f"the benchmark {theirs.name}" if theirs.role == "benchmark" else theirs.name
+            raise VsxError(
+                f"{len(leaks.same)} {ours.role} images are also in {where}, {harm}: {pairs}. "
+                f"Remove them from {ours.name}; `vsx check` lists them all."
+            )
+        # Generated scenes are drawn independently, and look alike only because they are so simple.
+        if not leaks.similar or {ours.data, theirs.data} <= self._synthetic:
+            return False
+        self._note(
+            f"{len(leaks.similar)} {ours.role} images have a near-duplicate in {theirs.name}; "
+            "`vsx check` lists them."
+        )
+        return True
+
+    def _side(self, role: str, data: str) -> _Side:
+        return _Side(role, data, self._file(data), [question.picture for question in self._questions(data)])
+
+    def _note(self, *notes: str) -> None:
+        self.notes += [note for note in notes if note not in self.notes]
+
+    def _split(self, data: str, share: float) -> tuple[list[Question], list[Question]]:
+        return self.once(("split", data, share), lambda: hold_out(self._questions(data), share, self.library))
 
     def _questions(self, data: str) -> list[Question]:
         def read() -> list[Question]:
-            questions = read_questions(self._file(data), self.library)
-            self.synthetic |= any(question.id.startswith("synthetic-") for question in questions)
+            questions = read_questions(file := self._file(data), self.library)
+            if has_generated_rows(file):
+                self._synthetic.add(file)
             return questions
 
         return self.once(("questions", data), read)
 
     def _file(self, data: str) -> str:
-        if not data.startswith(SYNTHETIC):
+        if not data.startswith(SCHEME):
             return data
-        from vsx_ray.build.synthetic import generate
+        return self.once(("generated", data), lambda: generate(data, self.cache / "synthetic").uri)
 
-        return generate(data, self.cache / "synthetic").uri
+
+def _benchmark_side(benchmark: Benchmark) -> _Side:
+    return _Side("benchmark", benchmark.name, benchmark.source.data, benchmark.pictures)

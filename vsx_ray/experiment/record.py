@@ -1,60 +1,159 @@
 """Gathering what the cells stored into the files that a report is built from."""
 
 import io
-import platform
-from collections.abc import Mapping
-from importlib.metadata import version
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from vsx_ray.config.objectives import BASE
 from vsx_ray.evaluation.grading import grade
-from vsx_ray.evaluation.shards import replies_in
-from vsx_ray.experiment.plan import Evaluation, Plan, Work
-from vsx_ray.models.source import probe_file
+from vsx_ray.evaluation.protocols import Reply
+from vsx_ray.experiment.plan import CellPlan, Evaluation, Plan
+from vsx_ray.identity import cell_key, model_key
 from vsx_ray.report.manifest import BenchmarkInfo, CellInfo, Manifest
-from vsx_ray.storage import Location, identity
+from vsx_ray.storage import Location
+from vsx_ray.versions import library_versions
 
-_LIBRARIES = ("vsx_ray", "torch", "transformers", "peft", "bitsandbytes", "deepspeed", "ray", "mlflow")
+# What the run notes on a cell, which is in no stored record.
+_SET_BY_THE_RUN = ("mlflow_run_id", "chosen")
+_UNKNOWN = "unknown"
 
 
-def manifest_of(plan: Plan, command: str) -> Manifest:
-    """The sweep as planned, with every cell pending."""
-    file = plan.sweep.file
-    evaluations = {one.name: one for work in plan.work for one in work.evaluations}
-    return Manifest(
-        name=file.name,
-        output=plan.inputs.output.uri,
-        command=command,
-        settings=plan.sweep.document,
-        report=file.report,
-        versions={"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
-        synthetic=plan.inputs.synthetic,
-        notes=list(plan.inputs.notes),
-        benchmarks=[
-            BenchmarkInfo(
-                name=name,
-                layout=one.benchmark.layout,
-                source=one.benchmark.source.data,
-                blind_of=one.benchmark.name if one.blind else None,
+class Record:
+    """A sweep's manifest, predictions and training steps. Each cell is pending until it is updated."""
+
+    def __init__(self, plan: Plan, command: str = "") -> None:
+        file, self._plan = plan.sweep.file, plan
+        self.manifest = Manifest(
+            name=file.name,
+            output=plan.inputs.output.uri,
+            command=command,
+            settings=plan.sweep.document,
+            report=file.report,
+            versions=library_versions(),
+            synthetic=plan.inputs.synthetic,
+            notes=list(plan.inputs.notes),
+            benchmarks=_benchmarks(plan.cells),
+            cells=[_describe(planned) for planned in plan.cells],
+        )
+        self._cells = {info.cell: info for info in self.manifest.cells}
+        self._predictions: dict[str, pd.DataFrame] = {}
+        self._steps: dict[str, pd.DataFrame] = {}
+
+    def update(self, planned: CellPlan, error: str | None = None) -> CellInfo:
+        """Describes one cell afresh from what is stored. With `error`, it has failed unless it is complete."""
+        info = self._cells[planned.cell.name]
+        for name, value in _describe(planned):
+            if name not in _SET_BY_THE_RUN:
+                setattr(info, name, value)
+        self._predictions.pop(info.cell, None)
+        self._steps.pop(info.cell, None)
+        # A cell that still has a search stands in for its winner.
+        if not getattr(planned.cell, "search", None):
+            self._gather(planned, info)
+        if error and info.status != "done":
+            info.status, info.error = "failed", error
+        return info
+
+    def predictions(self, name: str) -> pd.DataFrame:
+        """One cell's rows of predictions.parquet, which it has only once it is done."""
+        return self._predictions.get(name, pd.DataFrame(columns=["cell", "benchmark"]))
+
+    def steps(self, name: str) -> pd.DataFrame:
+        """One cell's rows of steps.parquet, which it has only once it is trained."""
+        return self._steps.get(name, pd.DataFrame(columns=["cell"]))
+
+    def write(self) -> None:
+        folder = self._plan.folder
+        self._write(folder / "predictions.parquet", self._predictions, ["cell", "benchmark"])
+        self._write(folder / "steps.parquet", self._steps, ["cell"])
+        self.manifest.write(folder)
+
+    def _gather(self, planned: CellPlan, info: CellInfo) -> None:
+        records = []
+        if planned.training:
+            if not (trained := planned.training.record()):
+                return
+            info.adapter, info.train_seconds = planned.training.adapter.uri, trained["train_seconds"]
+            self._steps[info.cell] = pd.DataFrame(trained["steps"]).assign(cell=info.cell)
+            records.append(trained)
+        stored = planned.stored_replies()
+        records += [record for record, _ in stored.records]
+        info.versions, info.devices = _versions(records), _devices(records, planned)
+        self._note_plain_path(planned, records)
+
+        frames = []
+        for evaluation in planned.evaluations:
+            if (replies := stored.replies(evaluation.request_keys)) is None:
+                return
+            frames.append((evaluation, replies))
+        info.status = "done"
+        info.eval_seconds = sum(record["seconds"] * share for record, share in stored.records)
+        self._predictions[info.cell] = pd.concat(
+            [self._graded(planned, *frame) for frame in frames], ignore_index=True
+        )
+
+    def _graded(
+        self, planned: CellPlan, evaluation: Evaluation, replies: Mapping[str, Reply]
+    ) -> pd.DataFrame:
+        inputs, benchmark = self._plan.inputs, evaluation.benchmark
+        graded, near = grade(benchmark, planned.cell.eval, replies), inputs.near_training(benchmark)
+        near_units = {item.unit for item in benchmark.items if any(one.key in near for one in item.pictures)}
+        groups = inputs.lookalikes(benchmark)
+        return graded.assign(
+            cell=planned.cell.name,
+            benchmark=evaluation.name,
+            lookalikes=[groups.get(image, image) for image in graded["image"]],
+            near_training=graded["unit"].isin(near_units),
+        )
+
+    def _note_plain_path(self, planned: CellPlan, records: Sequence[dict[str, Any]]) -> None:
+        for record in records:
+            if planned.source.settings.fast_path and (why := record.get("plain_reason")):
+                note = f"{planned.source.name} ran on the slower, plain path: {why}."
+                if note not in self.manifest.notes:
+                    self.manifest.notes.append(note)
+
+    def _write(self, file: Location, by_cell: Mapping[str, pd.DataFrame], first: list[str]) -> None:
+        frames = [by_cell[name] for name in self._cells if name in by_cell]
+        table = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=first)
+        buffer = io.BytesIO()
+        table[[*first, *table.columns.drop(first)]].to_parquet(buffer, index=False)
+        file.write(buffer.getvalue())
+
+
+def _benchmarks(cells: Sequence[CellPlan]) -> list[BenchmarkInfo]:
+    """A name comes once for each file that it stands for, with the cells that were asked that file."""
+    asked: dict[tuple[str, str, str, str | None], list[str]] = defaultdict(list)
+    for planned in cells:
+        for one in planned.evaluations:
+            blind_of = one.benchmark.name if one.blind else None
+            asked[one.name, one.benchmark.layout, one.benchmark.source.data, blind_of].append(
+                planned.cell.name
             )
-            for name, one in evaluations.items()
-        ],
-        cells=[_describe(work) for work in plan.work],
-    )
+    return [
+        BenchmarkInfo(
+            name=name,
+            layout=layout,
+            source=source,
+            blind_of=blind_of,
+            cells=names if len(names) < len(cells) else [],
+        )
+        for (name, layout, source, blind_of), names in asked.items()
+    ]
 
 
-def _describe(work: Work) -> CellInfo:
-    cell, training = work.cell, work.training
+def _describe(planned: CellPlan) -> CellInfo:
+    cell, training = planned.cell, planned.training
     train = cell.recipe.train if cell.recipe else None
-    hashes: dict[str, Any] = {f"data_hash.{one.name}": _graded_hash(one) for one in work.evaluations}
+    hashes = {f"data_hash.{one.name}": one.graded_key for one in planned.evaluations}
     if training:
         hashes |= {"data_hash.train": training.data_hash, "training_id": training.id}
-    params = cell.settings() | {"model.revision": work.source.revision or None} | hashes
     return CellInfo(
         cell=cell.name,
-        key=identity([work.replies.name, cell.eval.reading, hashes]),
+        key=cell_key(training.id if training else model_key(planned.source), cell.eval.reading, hashes),
         model=cell.model.name,
         objective=train.objective if train else BASE,
         k=train.k if train else None,
@@ -63,50 +162,20 @@ def _describe(work: Work) -> CellInfo:
         protocol=cell.eval.protocol,
         swept=cell.swept,
         base=cell.base,
-        params=params,
+        params=cell.settings() | {"model.revision": planned.source.revision or None} | hashes,
     )
 
 
-def _graded_hash(evaluation: Evaluation) -> str:
-    """Covers the answer key and the labels too, which change a score but not what the model is asked."""
-    items = sorted((item.id, item.sensor, item.task, str(item.answer)) for item in evaluation.benchmark.items)
-    return identity([evaluation.key, items])
+def _versions(records: Sequence[dict[str, Any]]) -> dict[str, str]:
+    """A cell that was made in several sittings can have several versions of a library."""
+    stamps = [record.get("versions", {}) for record in records]
+    names = dict.fromkeys(name for stamp in stamps for name in stamp)
+    return {name: ", ".join(sorted({stamp.get(name, _UNKNOWN) for stamp in stamps})) for name in names}
 
 
-def gather(plan: Plan, manifest: Manifest, errors: Mapping[str, str]) -> None:
-    """Fills in the manifest's cells, and writes it with the predictions and the training steps."""
-    predictions, steps = [], []
-    for work, info in zip(plan.work, manifest.cells, strict=True):
-        record = work.training.record() if work.training else None
-        if work.training and record:
-            info.adapter, info.train_seconds = work.training.adapter.uri, record["train_seconds"]
-            steps.append(pd.DataFrame(record["steps"]).assign(cell=info.cell))
-        stored = {shard.key: found for shard in work.shards if (found := shard.stored(work.replies))}
-        if all(shard.key in stored for shard in work.shards) and (record or not work.training):
-            info.status, info.eval_seconds = "done", sum(found["seconds"] for found in stored.values())
-            for one in work.evaluations:
-                replies = replies_in([stored[shard.key] for shard in one.shards])
-                graded = grade(one.benchmark, work.cell.eval, replies)
-                predictions.append(graded.assign(cell=info.cell, benchmark=one.name))
-        elif info.cell in errors:
-            info.status, info.error = "failed", errors[info.cell]
-    manifest.notes = [*plan.inputs.notes, *_plain_path_notes(plan)]
-    _write(plan.folder / "predictions.parquet", predictions, ["cell", "benchmark"])
-    _write(plan.folder / "steps.parquet", steps, ["cell"])
-    manifest.write(plan.folder)
-
-
-def _plain_path_notes(plan: Plan) -> list[str]:
-    notes = {}
-    for work in plan.work:
-        if work.source.is_local and work.source.settings.fast_path and work.source.name not in notes:
-            verdict = probe_file(work.source.features(plan.inputs.cache)).read_cached_record()
-            notes[work.source.name] = verdict and verdict["objection"]
-    return [f"{name} ran on the slower, plain path: {why}." for name, why in notes.items() if why]
-
-
-def _write(file: Location, frames: list[pd.DataFrame], first: list[str]) -> None:
-    table = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=first)
-    buffer = io.BytesIO()
-    table[[*first, *table.columns.drop(first)]].to_parquet(buffer, index=False)
-    file.write(buffer.getvalue())
+def _devices(records: Sequence[dict[str, Any]], planned: CellPlan) -> list[str]:
+    # Version 0.2.0 noted the device of training alone, and always computed in the weights' own type.
+    suffix = f", {planned.source.settings.weight_dtype}"
+    return sorted(
+        {one["device"] + ("" if "versions" in one else suffix) for one in records if "device" in one}
+    )

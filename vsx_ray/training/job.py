@@ -10,14 +10,14 @@ from vsx_ray.config.schema import Resources
 from vsx_ray.data.record import Picture
 from vsx_ray.data.sampling import Example, content
 from vsx_ray.evaluation.validation import Validation
+from vsx_ray.identity import TRAINING_VERSION, data_key, files_key, model_key, training_key
+from vsx_ray.models.file_hashes import file_hashes
 from vsx_ray.models.source import Source
-from vsx_ray.storage import Location, identity
+from vsx_ray.storage import Location
+from vsx_ray.versions import library_versions
 
-# Raise this when a change to the code changes what training gives, so that no stale adapter is reused.
-METHOD_VERSION = 1
-# What these decide is already in the examples themselves, or does not change the result.
-_NOT_IN_IDENTITY = ("data", "n", "deepspeed")
-_RECORD, _PROGRESS = "training.json", "progress.json"
+METHOD_VERSION = TRAINING_VERSION
+_RECORD, _PROGRESS, _DIVERGENCE = "training.json", "progress.json", "diverged.json"
 
 
 @dataclass(frozen=True)
@@ -32,17 +32,16 @@ class TrainingJob:
 
     @cached_property
     def id(self) -> str:
-        settings = {
-            key: value for key, value in self.recipe.settings().items() if key not in _NOT_IN_IDENTITY
-        }
-        revision = self.recipe.objective.revision
-        return identity([METHOD_VERSION, self.source.content(), settings, revision, self.data_hash])
+        validation = [self.validation.content(), self.validation_steps] if self.validation else None
+        return training_key(self.source, self.recipe, self.data_hash, self._full_steps, validation)
 
     @property
     def steps(self) -> int:
-        train = self.recipe.train
-        steps = train.epochs * ceil(len(self.examples) / train.batch_size)
-        return min(steps, train.max_steps or steps)
+        return min(self._full_steps, self.recipe.train.max_steps or self._full_steps)
+
+    @property
+    def _full_steps(self) -> int:
+        return self.recipe.train.epochs * ceil(len(self.examples) / self.recipe.train.batch_size)
 
     @property
     def validation_steps(self) -> list[int]:
@@ -56,8 +55,10 @@ class TrainingJob:
     @property
     def cached_pictures(self) -> list[Picture]:
         """The pictures whose features training takes from the cache, if the model has a fast path."""
-        frozen = self.recipe.train.lora_targets == ["language"]
-        return [example[0].picture for example in self.examples if frozen and self.source.settings.fast_path]
+        if self.recipe.train.lora_targets != ["language"] or not self.source.settings.fast_path:
+            return []
+        held_out = self.validation.pictures if self.validation else []
+        return [*(example[0].picture for example in self.examples), *held_out]
 
     @property
     def cache(self) -> Location:
@@ -82,21 +83,43 @@ class TrainingJob:
     def note_steps(self, steps: list[dict[str, float]]) -> None:
         (self.adapter.parent / _PROGRESS).write_record({"steps": steps})
 
+    def divergence(self) -> str | None:
+        """Why an earlier run of this job diverged, if it did."""
+        return ((self.adapter.parent / _DIVERGENCE).read_cached_record() or {}).get("message")
+
+    def note_divergence(self, message: str) -> None:
+        (self.adapter.parent / _DIVERGENCE).write_record({"message": message})
+
     def finish(self, record: dict[str, Any]) -> None:
         """Marks the adapter complete; call it last."""
-        (self.adapter.parent / _RECORD).write_record(record | {"files": _sizes(self.adapter)})
+        self._weights_key()  # here, so that the driver finds it and need not read the weights
+        made = {"files": self.adapter.sizes(), "versions": library_versions()}
+        (self.adapter.parent / _RECORD).write_record(record | made)
         self.checkpoint.delete()
+        (self.adapter.parent / _DIVERGENCE).delete()
+
+    def replies(self) -> Location:
+        """The folder of the finished adapter's replies, named after its weights: training may not repeat exactly."""
+        if not (record := self.record()):
+            raise FileNotFoundError(f"The adapter {self.adapter} is not finished.")
+        weights, folders = self._weights_key(), self.output / "evaluations"
+        # Version 0.2.0 named the folder after the job. It stays with the weights that version left here.
+        owner = folders / self.id / "adapter.json"
+        known = owner.read_cached_record()
+        if not known and "versions" not in record and owner.parent.exists():
+            owner.write_record(known := {"weights": weights})
+        return owner.parent if known == {"weights": weights} else folders / model_key(self.source, weights)
+
+    def _weights_key(self) -> str:
+        files = {file.name: file for file in self.adapter.children() if file.name.startswith("adapter_")}
+        return files_key(file_hashes(files, self.cache, "Hashing an adapter"))
 
 
 def training_record(adapter: Location) -> dict[str, Any] | None:
     """What training noted when it finished, or None unless it did and the adapter is whole."""
     record = (adapter.parent / _RECORD).read_cached_record()
-    return record if record and _sizes(adapter).items() >= record["files"].items() else None
-
-
-def _sizes(folder: Location) -> dict[str, int]:
-    return {file.name: file.size() for file in folder.children()}
+    return record if record and adapter.sizes().items() >= record["files"].items() else None
 
 
 def data_hash(examples: list[Example]) -> str:
-    return identity([[content(question) for question in example] for example in examples])
+    return data_key(map(content, example) for example in examples)
