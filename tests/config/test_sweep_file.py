@@ -1,27 +1,15 @@
 import itertools
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
+from tests.config.helpers import SWEEPS, TABLE6, names, refusal, written
 from vsx_ray.api import load_sweep
 from vsx_ray.errors import VsxError
-
-SWEEPS = Path(__file__).parents[2] / "sweeps"
-TABLE6 = SWEEPS / "table6.yaml"
-
-
-def names(*overrides, file=TABLE6):
-    return [cell.name for cell in load_sweep(file, overrides).cells]
-
-
-def written(tmp_path, text):
-    (tmp_path / "s.yaml").write_text("model: {name: m}\neval: {benchmarks: {b: b.jsonl}}\n" + text)
-    return tmp_path / "s.yaml"
 
 
 @pytest.mark.parametrize(
@@ -35,6 +23,7 @@ def written(tmp_path, text):
         "table6": 11,
         "equal-k": 31,
         "margin": 10,
+        "tuned": 31,
     }.items(),
 )
 def test_dry_run_needs_no_model_or_data_and_writes_nothing(name, cells, tmp_path):
@@ -139,9 +128,12 @@ def subsets(*values):
 @given(subsets("sft", "dpo", "dna", "base"), subsets(1, 3, None), subsets(1.0, 2), subsets(8, 16))
 def test_cells_are_exactly_the_distinct_experiments(objectives, ks, alphas, ranks):
     axes = {"objective": objectives, "k": ks, "dna.alpha": alphas, "lora_rank": ranks}
-    found = names(
-        "train.n=5", *(f"grid.train.{key}={values}".replace("None", "null") for key, values in axes.items())
-    )
+    overrides = [f"grid.train.{key}={values}".replace("None", "null") for key, values in axes.items()]
+    users = {"k": {"dpo", "dna"}, "dna.alpha": {"dna"}, "lora_rank": {"sft", "dpo", "dna"}}
+    if any(len(set(axes[key])) > 1 and users[key].isdisjoint(objectives) for key in users):
+        assert "cannot change a result" in refusal(*overrides)
+        return
+    found = names("train.n=5", *overrides)
     expected = {
         (name, {"sft": None, "dpo": k or 1, "dna": k or 3}[name], alpha if name == "dna" else None, rank)
         for name, k, alpha, rank in itertools.product(*axes.values())

@@ -3,17 +3,21 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
 
 from vsx_ray.config.evaluation import EvalSettings
-from vsx_ray.config.keys import flattened
+from vsx_ray.config.keys import assigned, flattened, within
 from vsx_ray.config.model import ModelSettings
 from vsx_ray.config.objectives import BASE, OBJECTIVES, Objective
 from vsx_ray.config.schema import Resources, SweepFile
+from vsx_ray.config.search import SearchSettings
 from vsx_ray.config.section import Section
 from vsx_ray.config.train import TrainSettings
-from vsx_ray.errors import VsxError
+from vsx_ray.errors import VsxError, explain
 
+S = TypeVar("S", bound=Section)
 _IN_EVERY_NAME = ("train.objective", "train.k", "train.n", "train.seed")
 
 
@@ -28,15 +32,42 @@ class Recipe:
     @classmethod
     def of(cls, train: TrainSettings) -> "Recipe":
         objective = OBJECTIVES[train.objective]
+        return cls._filled(train, objective, getattr(train, objective.name, None) or objective.settings())
+
+    @classmethod
+    def _filled(cls, train: TrainSettings, objective: Objective, loss: Section) -> "Recipe":
         values: dict[str, Any] = {name: getattr(train, name) for name in TrainSettings.model_fields} | {
             "k": (train.k or objective.default_k) if objective.preference else None,
             "lora_alpha": train.lora_alpha or train.lora_rank,
             "lora_targets": sorted(set(train.lora_targets)),
+            "keep": train.keep or ("best" if train.patience else "last"),
         }
-        return cls(TrainSettings(**values), objective, getattr(train, objective.name, objective.settings()))
+        return cls(TrainSettings(**values), objective, loss)
+
+    def has(self, key: str) -> bool:
+        """Whether a dotted key under `train` applies to this objective."""
+        if key == "train.k":
+            return self.objective.preference is not None
+        return any(within(key, f"train.{name}") for name in self.settings())
+
+    def changed(self, values: dict[str, Any]) -> "Recipe":
+        """A copy with these dotted keys set. None asks for the default again."""
+        train = self.settings()
+        for key, value in values.items():
+            train = assigned(train, key.removeprefix("train."), value)
+        name = self.objective.name
+        loss = _validated(self.objective.settings, train.pop(name), f"train.{name}")
+        return self._filled(_validated(TrainSettings, train, "train"), self.objective, loss)
 
     def settings(self) -> dict[str, Any]:
         return self.train.model_dump() | {self.objective.name: self.loss.model_dump()}
+
+
+def _validated(schema: type[S], block: dict[str, Any], key: str) -> S:
+    try:
+        return schema.model_validate(block)
+    except ValidationError as error:
+        raise VsxError(" ".join(explain(error, schema, key))) from None
 
 
 @dataclass(frozen=True)
@@ -49,14 +80,44 @@ class Cell:
     base: str = BASE
     # The settings that vary over the sweep, other than objective, k, n and seed.
     swept: dict[str, Any] = field(default_factory=dict)
+    # The name that the cells which differ only in seed have in common.
+    point: str = BASE
+    # Until `with_values` ends it, `recipe` holds the space's largest setting, which is good for checks only.
+    search: SearchSettings | None = None
+    # The keys that the search decides: those of its space, and defaults that follow them.
+    undecided: tuple[str, ...] = ()
 
     def settings(self) -> dict[str, Any]:
+        """Values by dotted key, without those that a search has yet to decide."""
         train = self.recipe.settings() if self.recipe else {"objective": BASE}
-        return flattened({"model": self.model.model_dump(), "train": train, "eval": self.eval.model_dump()})
+        every = flattened({"model": self.model.model_dump(), "train": train, "eval": self.eval.model_dump()})
+        return {key: value for key, value in every.items() if key not in self.undecided}
+
+    def with_values(self, values: dict[str, Any]) -> "Cell":
+        """The cell of one trial, or of the winner: `values` has one value for each key of the space."""
+        if not (self.recipe and self.search) or values.keys() != self.search.space.keys():
+            raise ValueError(f"{self.name} does not search exactly {', '.join(values)}")
+        recipe = self.recipe.changed(dict.fromkeys(self.undecided) | values)
+        return replace(self, recipe=recipe, search=None, undecided=())
 
 
 def _canonical(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
+
+
+def _trained(base: Cell, train: TrainSettings, search: SearchSettings | None) -> Cell:
+    if not search:
+        return replace(base, recipe=Recipe.of(train))
+    # Also for an objective that has none of the searched keys, so that it is compared on equal terms.
+    recipe = Recipe.of(train.model_copy(update={"validation_metric": search.metric, "keep": "best"}))
+    space = {key: domain for key, domain in search.space.items() if recipe.has(key)}
+    if not space:
+        return replace(base, recipe=recipe)
+    search = search.model_copy(update={"space": space})
+    follows = ["train.lora_alpha"] if "train.lora_rank" in space and train.lora_alpha is None else []
+    undecided = dict.fromkeys([*space, *follows])
+    largest = recipe.changed(undecided | search.largest())
+    return replace(base, recipe=largest, search=search, undecided=tuple(undecided))
 
 
 def expand(points: Iterable[SweepFile]) -> list[Cell]:
@@ -66,7 +127,7 @@ def expand(points: Iterable[SweepFile]) -> list[Cell]:
         base = Cell(point.model, None, point.eval, point.resources)
         cells.setdefault(_canonical(base.settings()), base)
         if point.train and point.train.objective != BASE:
-            trained = replace(base, recipe=Recipe.of(point.train))
+            trained = _trained(base, point.train, point.search)
             cells.setdefault(_canonical(trained.settings()), trained)
     for cell in cells.values():
         if cell.recipe and cell.model.endpoint:
@@ -88,11 +149,13 @@ def _varying(settings: list[dict[str, Any]]) -> list[str]:
 
 
 def _stem(cell: Cell) -> str:
+    """The start of a name, up to the seed."""
     if not cell.recipe:
         return BASE
     train = cell.recipe.train
-    k = f" k={train.k}" if train.k else ""
-    return f"{train.objective}{k} n={train.n or 'all'} seed={train.seed}"
+    k = f" k={train.k}" if train.k and "train.k" not in cell.undecided else ""
+    n = f" n={train.n or 'all'}" if "train.n" not in cell.undecided else ""
+    return f"{train.objective}{k}{n}"
 
 
 def _labelled(name: str, key: str, settings: dict[str, Any], short: bool) -> str:
@@ -105,16 +168,25 @@ def _labelled(name: str, key: str, settings: dict[str, Any], short: bool) -> str
     return f"{name} {key.partition('.')[2]}={text}"
 
 
-def _named(cells: list[Cell]) -> list[Cell]:
-    settings = [cell.settings() for cell in cells]
-    varying = _varying(settings)
-    models = {cell.model.name for cell in cells}
+def _told_apart(names: list[str], settings: list[dict[str, Any]], varying: list[str]) -> list[str]:
+    """The names, each lengthened by those of the varying keys that tell more of them apart."""
+    models = {row["model.name"] for row in settings}
     short = len({name.rstrip("/").rpartition("/")[2] for name in models}) == len(models)
-    names = [_stem(cell) for cell in cells]
     for key in varying:
         longer = [_labelled(name, key, row, short) for name, row in zip(names, settings, strict=True)]
         if len(set(longer)) > len(set(names)):
             names = longer
+    return names
+
+
+def _named(cells: list[Cell]) -> list[Cell]:
+    # A lora_alpha that follows a searched rank has to be told from one that is given.
+    settings = [cell.settings() | dict.fromkeys(cell.undecided) for cell in cells]
+    varying = _varying(settings)
+    stems = [_stem(cell) for cell in cells]
+    seeds = [f" seed={cell.recipe.train.seed}" if cell.recipe else "" for cell in cells]
+    names = _told_apart([stem + seed for stem, seed in zip(stems, seeds, strict=True)], settings, varying)
+    points = _told_apart(stems, settings, varying)
     bases = {
         _canonical(row): name
         for cell, row, name in zip(cells, settings, names, strict=True)
@@ -124,8 +196,9 @@ def _named(cells: list[Cell]) -> list[Cell]:
         replace(
             cell,
             name=name,
+            point=point,
             base=bases[_canonical(replace(cell, recipe=None).settings())],
             swept={key: row[key] for key in varying if key in row},
         )
-        for cell, row, name in zip(cells, settings, names, strict=True)
+        for cell, row, name, point in zip(cells, settings, names, points, strict=True)
     ]

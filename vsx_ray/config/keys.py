@@ -1,6 +1,6 @@
 """Dotted keys such as `train.dna.alpha`: setting them and reading them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from vsx_ray.config.yaml_input import MAX_DEPTH
@@ -9,6 +9,10 @@ from vsx_ray.errors import VsxError
 
 def within(key: str, block: str) -> bool:
     return key == block or key.startswith(f"{block}.")
+
+
+def overlap(one: str, other: str) -> bool:
+    return within(one, other) or within(other, one)
 
 
 def assigned(tree: Any, key: str, value: Any) -> dict[str, Any]:
@@ -23,11 +27,12 @@ def assigned(tree: Any, key: str, value: Any) -> dict[str, Any]:
     return branch
 
 
-def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flattened(tree: Mapping[str, Any], prefix: str = "", leaves: Collection[str] = ()) -> dict[str, Any]:
+    """Values by dotted key. A mapping with one of the keys in `leaves` is a value, and not a block."""
     flat: dict[str, Any] = {}
     for key, value in tree.items():
-        if isinstance(value, Mapping):
-            flat |= flattened(value, f"{prefix}{key}.")
+        if isinstance(value, Mapping) and value.keys().isdisjoint(leaves):
+            flat |= flattened(value, f"{prefix}{key}.", leaves)
         else:
             flat[f"{prefix}{key}"] = value
     return flat

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from vsx_ray.config.plugins import Registry
 from vsx_ray.config.section import Section
 
 BASE = "base"
@@ -25,4 +26,4 @@ class Objective:
     revision: str = "1"
 
 
-OBJECTIVES: dict[str, Objective] = {}
+OBJECTIVES: Registry[Objective] = Registry("objective")

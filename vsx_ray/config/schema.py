@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from vsx_ray.config.evaluation import EvalSettings
 from vsx_ray.config.model import ModelSettings
 from vsx_ray.config.report import MlflowSettings, ReportSettings
+from vsx_ray.config.search import SearchSettings
 from vsx_ray.config.section import Section
 from vsx_ray.config.sensors import Sensor
 from vsx_ray.config.train import TrainSettings
@@ -39,6 +40,7 @@ class SweepFile(Section):
     sensors: dict[str, Sensor] = {}
     model: ModelSettings
     train: TrainSettings | None = None
+    search: SearchSettings | None = None
     eval: EvalSettings
     resources: Resources = Resources()
     report: ReportSettings = ReportSettings()

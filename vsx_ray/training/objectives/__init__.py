@@ -15,15 +15,20 @@ from vsx_ray.config.train import TrainSettings
 from vsx_ray.errors import VsxError
 from vsx_ray.training.objectives import dna, dpo, ipo, simpo
 
-OBJECTIVES.update({one.name: one for one in (Objective("sft"), dpo.DPO, ipo.IPO, simpo.SIMPO, dna.DNA)})
+OBJECTIVES.built_in.update(
+    {one.name: one for one in (Objective("sft"), dpo.DPO, ipo.IPO, simpo.SIMPO, dna.DNA)}
+)
 
 
 def register_objective(objective: Objective) -> None:
     """Adds an objective of your own. Editing its code changes its cells' identities."""
-    if objective.name in (BASE, *TrainSettings.model_fields) or not objective.name.isidentifier():
+    if (
+        objective.name in (BASE, *TrainSettings.model_fields, *dir(TrainSettings))
+        or not objective.name.isidentifier()
+    ):
         raise VsxError(f"{objective.name!r} cannot name an objective: it has to serve as a key under train.")
     code = hashlib.sha256(_code_of(objective.preference)).hexdigest()
-    OBJECTIVES[objective.name] = replace(objective, revision=f"{objective.revision}-{code}")
+    OBJECTIVES.register(objective.name, replace(objective, revision=f"{objective.revision}-{code}"))
 
 
 def _code_of(function: Any) -> bytes:
