@@ -1,10 +1,11 @@
 import io
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
-from pydicom import Dataset, pixels, uid
+from pydicom import Dataset, encaps, pixels, uid
 
 from vsx_ray.config.sensors import Display
 from vsx_ray.data.images import read_file, render_content
@@ -36,6 +37,29 @@ def grey(content, **display):
 def test_monochrome1_is_inverted():
     assert (grey(dicom()) == LEVELS).all()
     assert (grey(dicom(photometric="MONOCHROME1")) == 255 - LEVELS).all()
+
+
+@pytest.mark.parametrize("photometric", ["MONOCHROME1", "MONOCHROME2"])
+def test_an_inverse_presentation_is_inverted_once(photometric):
+    assert (grey(dicom(photometric=photometric, PresentationLUTShape="INVERSE")) == 255 - LEVELS).all()
+
+
+@pytest.mark.parametrize("function", ["LINEAR", "SIGMOID"])
+@pytest.mark.parametrize("centre", [-3000, 3000])
+def test_a_window_that_misses_the_data_is_refused(function, centre):
+    content = dicom(WindowCenter=centre, WindowWidth=100, VOILUTFunction=function, PixelPaddingValue=0)
+    with pytest.raises(VsxError, match=r"blank: its own DICOM window.*from 4 to 1020"):
+        grey(content)
+    assert np.ptp(grey(content, percentiles=(0, 100))) == 255
+
+
+def test_12_bit_lossy_jpeg():
+    dataset = pydicom.dcmread(io.BytesIO(dicom(np.stack([STORED] * 2))))
+    dataset.file_meta.TransferSyntaxUID = uid.JPEGExtended12Bit
+    frames = [imagecodecs.jpeg8_encode(each, level=100, bitspersample=12) for each in (STORED, 1020 - STORED)]
+    dataset.add_new("PixelData", "OB", encaps.encapsulate(frames))
+    dataset.save_as(file := io.BytesIO())
+    assert np.abs(grey(file.getvalue(), frame=1) - (255 - LEVELS)).max() <= 1
 
 
 def test_8_bit_levels_stay():

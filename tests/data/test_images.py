@@ -14,6 +14,7 @@ from PIL import Image
 
 from vsx_ray.config.sensors import Display
 from vsx_ray.data.images import render_content
+from vsx_ray.data.sensors import Sensors
 from vsx_ray.errors import VsxError
 
 LEVELS = np.tile(np.arange(256, dtype=np.uint8), (8, 1))
@@ -55,6 +56,13 @@ RAMPS = {
     "png, three equal channels": imagecodecs.png_encode(np.dstack([RAMP] * 3)),
     "png with alpha": imagecodecs.png_encode(np.dstack([RAMP, np.full_like(RAMP, 65535)])),
     "pgm": pillow(Image.fromarray(RAMP), "PPM"),
+    "ppm": b"P6\n# made here\n256 8\n65535\n" + np.dstack([RAMP] * 3).astype(">u2").tobytes(),
+    "jpeg 2000": imagecodecs.jpeg2k_encode(RAMP, level=0),
+    "jpeg 2000, colour": imagecodecs.jpeg2k_encode(np.dstack([RAMP] * 3), level=0),
+    "jpeg 2000, bare, 13 bits": imagecodecs.jpeg2k_encode(
+        np.dstack([RAMP] * 3), level=0, codecformat="j2k", bitspersample=13
+    ),
+    "avif, 12 bits": imagecodecs.avif_encode(RAMP - 6000, level=100, bitspersample=12),
     "tiff, lzw": tiff(RAMP, compression="lzw"),
     "tiff, big-endian": tiff(RAMP, byteorder=">"),
     "tiff, signed": tiff(RAMP.astype(np.int16) - 7500),
@@ -115,10 +123,108 @@ def test_missing_readings_are_black_and_leave_the_rest_alone(hole, style):
     assert (pixels[6:] == shown(npy(RAMP), **style)[6:]).all()
 
 
-def test_a_geotiffs_own_nodata_value_is_missing():
-    heights = RAMP.astype(np.float32)
-    heights[:6] = -9999
-    assert (grey(tiff(heights, extratags=[(42113, "s", 0, "-9999")]))[6:] == LEVELS[6:]).all()
+@pytest.mark.parametrize("tag", ["-9999", "-3.4028234663852886e+38", "3.4028235e+38", "-5,5", "nan"])
+def test_a_geotiffs_own_nodata_value_is_missing_and_its_zeros_are_not(tag, caplog):
+    heights = LEVELS.astype(np.float32) - 100
+    heights[:6] = float(tag.replace(",", "."))
+    content = tiff(heights, extratags=[(42113, "s", 0, tag)])
+    assert (grey(content) == np.vstack([0 * LEVELS[:6], LEVELS[6:]])).all()
+    assert "from -100 to 155; 75.0% missing" in render_content(content, Display(), "x").note
+    assert not caplog.records
+
+
+def test_a_nodata_value_that_the_type_cannot_hold_marks_nothing():
+    assert (
+        "missing"
+        not in render_content(tiff(RAMP - 7000, extratags=[(42113, "s", 0, "-9999")]), Display(), "x").note
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 30])
+@pytest.mark.parametrize("display", [{}, {"percentiles": (0, 100)}, {"scale": "auto"}])
+@pytest.mark.parametrize(
+    "markers",
+    [
+        [65535],
+        [9999],
+        [0],
+        [-9999],
+        [123456],
+        [-3.4e38],
+        [-1.7e308],
+        [0, 65535],
+        [65534, 65535],
+        [-9999, -32768],
+    ],
+    ids=str,
+)
+def test_an_untagged_marker_never_takes_the_range(markers, display, rows):
+    frame = np.vstack([RAMP, *(np.full((rows, 256), float(marker)) for marker in markers)])
+    levels = grey(npy(frame), **display)
+    assert (levels[:8] == LEVELS).all()
+    assert (levels[8:] == 255 * (frame[8:] > 8020)).all()
+
+
+def test_a_marker_is_found_past_the_stray_values_that_resampling_leaves():
+    frame = np.vstack([RAMP, np.full_like(RAMP, 65535)])
+    frame[8, :5] = 20000, 30000, 40000, 50000, 60000
+    assert (grey(npy(frame))[:8] == LEVELS).all()
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        np.vstack([RAMP, np.full_like(RAMP, 15000)]),
+        np.vstack([RAMP, RAMP + 50000]),
+        np.vstack([RAMP - 5000, 0 * RAMP]),
+        np.repeat([[20.0, 21, 80]], 9, axis=0),
+        np.repeat([[0.0, 65535]], 9, axis=0),
+    ],
+    ids=["flat hot plate", "far hot object", "black border", "flat areas", "mask"],
+)
+def test_real_extremes_are_not_taken_for_markers(frame):
+    assert np.abs(grey(npy(frame)) - (frame - frame.min()) / np.ptp(frame) * 255).max() <= 0.501
+
+
+def test_several_values_can_be_missing():
+    frame = np.vstack([RAMP, 0 * RAMP + 6999, 0 * RAMP + 8021])
+    assert (grey(npy(frame), missing=[6999, 8021]) == np.vstack([LEVELS, 0 * LEVELS, 0 * LEVELS])).all()
+
+
+@pytest.mark.parametrize("noise", [0, 3])
+@pytest.mark.parametrize("far", [(2500, 2600), (4000, 9000), (3000, 60000)])
+@pytest.mark.parametrize("far_rows", [4, 36])
+def test_a_far_region_leaves_near_things_and_holes_distinct(far, far_rows, noise):
+    depth = np.random.default_rng(0).normal(900, noise, (100, 100))
+    depth[60:75, 20:50] -= 50
+    depth[:far_rows] = np.repeat(far, 50) + np.arange(100)
+    depth[90:] = 0
+    levels = np.asarray(render_content(npy(depth), Sensors()["depth"].display, "x").image)[..., 0]
+    holes, box, table, beyond = levels[90:], levels[60:75, 20:50], levels[40:60], levels[:far_rows]
+    assert holes.max() == 0
+    assert 40 < box.mean() < table.mean() - 40 < beyond.mean() - 40
+
+
+def test_an_evenly_filled_depth_map_stays_linear():
+    assert (grey(npy(RAMP), scale="auto") == LEVELS).all()
+
+
+@pytest.mark.parametrize(("order", "scale"), [("<", b"-1.0"), (">", b"1")])
+def test_colour_pfm_runs_from_the_bottom_up(order, scale):
+    pixels = np.random.default_rng(0).permutation(np.arange(768) % 256).reshape(8, 32, 3)
+    assert (shown(b"PF\n32 8\n%s\n" % scale + pixels[::-1].astype(f"{order}f4").tobytes()) == pixels).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}], ids=str)
+def test_a_jpeg_without_its_end_marker_renders_only_if_whole(options):
+    noise = np.random.default_rng(0).integers(0, 256, (48, 48, 3), dtype=np.uint8)
+    whole = pillow(Image.fromarray(noise), "JPEG", **options)
+    for ending in (b"", b"\xff", bytes(100)):
+        assert (shown(whole[:-2] + ending) == shown(whole)).all()
+    restart = whole.rfind(b"\xff\xd1")
+    for end in (-8, -200, *([restart, restart + 2] if "restart_marker_rows" in options else [])):
+        with pytest.raises(VsxError, match="truncated"):
+            shown(whole[:end])
 
 
 @pytest.mark.parametrize(
@@ -191,7 +297,9 @@ def test_orientation_is_applied_once(orientation):
         tiff(LEVELS, extratags=tag),
     ):
         assert np.abs(grey(content).astype(int) - upright).max() <= 1
-        assert not render_content(content, Display(), "x").image.getexif()
+        rendered = render_content(content, Display(), "x")
+        assert not rendered.image.getexif()
+        assert rendered.orientation == orientation
 
 
 def palette_image():
@@ -205,10 +313,9 @@ def palette_image():
     [
         (pillow(palette_image()), (200, 100, 50)),
         (pillow(palette_image(), "TIFF"), (200, 100, 50)),
-        (pillow(palette_image(), transparency=1), (255, 255, 255)),
         (pillow(Image.new("RGBA", (4, 4), (200, 100, 50, 255))), (200, 100, 50)),
         (pillow(Image.new("RGBA", (4, 4), (0, 0, 0, 128)), "TIFF"), (127, 127, 127)),
-        (pillow(Image.new("LA", (4, 4), (9, 0))), (255, 255, 255)),
+        (pillow(Image.new("LA", (4, 4), (0, 51))), (204, 204, 204)),
         (pillow(Image.new("CMYK", (8, 8), (0, 255, 255, 0)), "JPEG"), (255, 0, 0)),
         (pillow(Image.new("CMYK", (8, 8), (0, 255, 255, 0)), "TIFF"), (255, 0, 0)),
         (pillow(Image.new("1", (4, 4), 1), "TIFF"), (255, 255, 255)),
@@ -253,6 +360,14 @@ REFUSALS = {
     "band 7, but it has 0 to 4": (npy(CUBE), {"bands": (7,)}),
     "every reading in it is missing": (npy(RAMP * 0), {"missing": 0}),
     "7000 to 8020, all outside": (npy(RAMP), {"range": (15, 40)}),
+    "blank: .*range of 0 to 1e.09 gives one level": (npy(RAMP), {"range": (0, 1e9)}),
+    "blank: display.bands .1. holds one value": (npy(CUBE), {"bands": (1,)}),
+    "blank: its alpha is 0": (pillow(Image.fromarray(np.dstack([LEVELS, 0 * LEVELS]))), {}),
+    "alpha is 0 everywhere": (pillow(palette_image(), transparency=1), {}),
+    "blank: its transparent parts": (pillow(Image.fromarray(np.dstack([LEVELS | 255, LEVELS]))), {}),
+    "each is marked as transparent": (imagecodecs.png_encode(np.dstack([RAMP, 0 * RAMP])), {}),
+    "each is 0 or less, on a log scale": (npy(-1.0 * RAMP), {"scale": "log"}),
+    "30000 x 20000 is over the limit": (b"PF 30000 20000 -1\n", {}),
     "needs 16-bit": (npy(RAMP / 2), {"rotate_bits": 3}),
 }
 

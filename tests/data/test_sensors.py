@@ -43,9 +43,22 @@ def test_sensor_spellings(declare):
 
 def test_changing_a_built_in_sensor_keeps_the_rest_of_it(declare):
     depth = declare("{Depth: {display: {colormap: turbo}}}")["depth"]
-    assert depth.display == Display(colormap="turbo", missing=0)
+    assert depth.display == Display(colormap="turbo", missing=0, scale="auto")
     assert depth.physics == Sensors()["depth"].physics
-    assert declare("{depth: {display: {missing: null}}}")["depth"].display == Display()
+    assert declare("{depth: {display: {missing: null}}}")["depth"].display.missing == ()
+    for written in ("65535", "[0, 65535]"):
+        assert declare(f"{{depth: {{display: {{missing: {written}}}}}}}")["depth"].display.missing == (
+            0,
+            65535,
+        )
+
+
+@pytest.mark.parametrize(("stored", "missing"), [("null", ()), ("0.0", (0,)), ("[0.0,9.0]", (0, 9))])
+def test_stored_display_rules_open(stored, missing):
+    assert (
+        Display.model_validate_json(f'{{"range":null,"missing":{stored},"scale":"linear"}}').missing
+        == missing
+    )
 
 
 def test_pasted_text_is_tidied(declare):
@@ -65,6 +78,7 @@ def test_a_display_rule_survives_json():
         ("{sar: {display: {range: [5, 1]}}}", "invert: true"),
         ("{sar: {display: {range: [0, 1], scale: log}}}", "above 0"),
         ("{sar: {display: {bands: [1, 2]}}}", "one band, or three"),
+        ("{sar: {display: {missing: [0, high]}}}", r"display\.missing"),
         ("{sar: {aliases: [X-ray]}}", "already means xray"),
         ("{xray: {}, X-ray: {}}", "the same sensor"),
         ("{All: {}}", "every sensor"),

@@ -1,8 +1,8 @@
 """The `sensors` block: what a sensor measures and how its readings become a picture."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, Strict, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, Strict, model_validator
 
 from vsx_ray.config.prose import Prose
 from vsx_ray.config.section import Section
@@ -12,6 +12,13 @@ Interval = Annotated[tuple[float, float], Strict(False)]
 Bands = Annotated[tuple[NonNegativeInt, ...], Strict(False), Field(min_length=1, max_length=3)]
 
 
+def _listed(value: Any) -> Any:
+    return () if value is None else value if isinstance(value, list | tuple) else (value,)
+
+
+Markers = Annotated[tuple[float, ...], Strict(False), BeforeValidator(_listed)]
+
+
 class Display(Section):
     """How readings become 8-bit pixels."""
 
@@ -19,9 +26,10 @@ class Display(Section):
     range: Interval | None = None
     # Stretch between these percentiles, rather than between the extremes that are not outliers.
     percentiles: Interval | None = None
-    # The value that means "no reading". NaN and infinities always do.
-    missing: float | None = None
-    scale: Literal["linear", "log"] = "linear"
+    # The values that mean "no reading": one, a list or null. NaN and infinities always do.
+    missing: Markers = ()
+    # `auto` is linear, unless a few high readings would leave the rest nearly black.
+    scale: Literal["linear", "log", "auto"] = "linear"
     invert: bool = False
     # A matplotlib colour map, for images of one band.
     colormap: str | None = None

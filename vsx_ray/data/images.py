@@ -5,7 +5,7 @@ from typing import NamedTuple
 from PIL import ExifTags, Image, ImageOps
 
 from vsx_ray.config.sensors import Display
-from vsx_ray.data.formats import decode
+from vsx_ray.data.formats import FinishedPicture, decode
 from vsx_ray.data.levels import Readings, show_picture, show_readings
 from vsx_ray.data.limits import MAX_IMAGE_BYTES
 from vsx_ray.data.record import Picture
@@ -13,21 +13,27 @@ from vsx_ray.errors import VsxError
 from vsx_ray.storage import Location, digest
 
 # Raise this whenever the same file and display rule would give other pixels or another fingerprint.
-READER_VERSION = 2
+READER_VERSION = 3
 
 
 class Rendering(NamedTuple):
     image: Image.Image
     # In words, how readings became levels.
     note: str
+    # How the file's stored pixels were turned upright, as in EXIF. 1 is not at all.
+    orientation: int
 
 
 def render(picture: Picture) -> Image.Image:
+    return rendering(picture).image
+
+
+def rendering(picture: Picture) -> Rendering:
     content = read_file(picture.file)
     # Otherwise new pixels would be cached under the old key.
     if picture.content and digest(content) != picture.content:
         raise VsxError(f"image {picture.file} changed during this run; run again")
-    return render_content(content, picture.display, str(picture.file)).image
+    return render_content(content, picture.display, str(picture.file))
 
 
 def read_file(file: Location) -> bytes:
@@ -51,19 +57,19 @@ def render_content(content: bytes, display: Display, name: str) -> Rendering:
             image.getexif()[ExifTags.Base.Orientation] = decoded.orientation
             ImageOps.exif_transpose(image, in_place=True)
         else:
-            image, note = show_picture(decoded, display)
+            image, note = show_picture(decoded.image, display)
     except VsxError as error:
         raise VsxError(f"cannot read image {name}: {error}") from error
     # Processors apply EXIF rotation again if they find it, and served models must not get GPS tags.
     image.info.clear()
-    return Rendering(image, note)
+    return Rendering(image, note, decoded.orientation if decoded.orientation in range(2, 9) else 1)
 
 
 def pixel_key(image: Image.Image) -> str:
     return digest(b"%dx%d " % image.size + image.tobytes())
 
 
-def _decode(content: bytes, display: Display) -> Image.Image | Readings:
+def _decode(content: bytes, display: Display) -> FinishedPicture | Readings:
     if not content:
         raise VsxError("the file is empty")
     try:

@@ -1,12 +1,17 @@
 """The display rule: from a sensor's readings to 8-bit levels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
 from vsx_ray.config.sensors import Display
+from vsx_ray.data.ranges import crowded_end, extremes_without_outliers, far_markers
 from vsx_ray.errors import VsxError
+
+# The levels that `scale: auto` gives to crowded low readings. They start well clear of the black of holes.
+_CROWDED_LEVELS = (48, 208)
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,8 +24,12 @@ class Readings:
     colour: bool = False
     # Pixels that the file itself marks as having no reading.
     absent: np.ndarray | None = None
+    # The value by which it does so, in a GeoTIFF.
+    marker: float | None = None
     # The file's own choice of values to show as black and white.
     window: tuple[float, float] | None = None
+    # The file's look-up table, which comes before its window.
+    curve: Callable[[np.ndarray], np.ndarray] | None = None
     # MONOCHROME1 and WhiteIsZero.
     low_is_white: bool = False
     # As in EXIF.
@@ -31,27 +40,21 @@ def show_readings(readings: Readings, display: Display) -> tuple[Image.Image, st
     """The RGB picture, and in words how it was made."""
     values = _chosen_bands(readings, display)
     if values.dtype == np.uint8 and readings.window is None:
+        _refuse_blank(values, np.ones(values.shape, bool), values, readings, display)
         picture = _to_image(255 - values if readings.low_is_white else values)
         return show_picture(picture, display)
 
     values = _unrotated(values, display.rotate_bits)
-    present = np.isfinite(values)
-    if display.missing is not None:
-        is_missing = values == display.missing
-        # A pure red pixel has no green, but it is not missing.
-        present &= ~is_missing.all(axis=2, keepdims=True)
-    if readings.absent is not None:
-        present &= ~readings.absent[..., None]
-    if display.scale == "log":
-        present &= values > 0
+    present = _present(values, readings, display)
 
     # Wavelengths differ in gain, so each is stretched alone; colours together, to keep their balance.
     groups = [slice(band, band + 1) for band in range(values.shape[2])] if display.bands else [slice(None)]
     levels = np.empty(values.shape, np.uint8)
     spans = []
     for group in groups:
-        levels[..., group], span = _stretch(values[..., group], present[..., group], display, readings.window)
-        spans.append(f"{span[0]:g} to {span[1]:g}")
+        levels[..., group], span = _stretch(values[..., group], present[..., group], display, readings)
+        spans.append(span)
+    _refuse_blank(levels, present, values, readings, display)
     pixels = _styled(levels, display.invert != readings.low_is_white, display.colormap)
     pixels[~present.any(axis=2)] = 0
     note = f"{values.dtype.name} readings, shown from {', '.join(spans)}"
@@ -93,14 +96,38 @@ def _unrotated(values: np.ndarray, bits: int) -> np.ndarray:
     return (values >> bits) | (values << (16 - bits))
 
 
-def _stretch(
-    values: np.ndarray, present: np.ndarray, display: Display, window: tuple[float, float] | None
-) -> tuple[np.ndarray, tuple[float, float]]:
-    """Levels, and the readings that became 0 and 255."""
+def _present(values: np.ndarray, readings: Readings, display: Display) -> np.ndarray:
+    """Which values are readings."""
+    causes = {"NaN or infinite": ~np.isfinite(values)}
+    for marker in (*display.missing, readings.marker):
+        if marker is not None:
+            with np.errstate(over="ignore"):
+                # A pure red pixel has no green, but it is not missing.
+                causes[f"the no-data value {marker:g}"] = (values == marker).all(axis=2, keepdims=True)
+    if readings.absent is not None:
+        causes["marked as transparent or as padding"] = readings.absent[..., None]
+    if display.scale == "log":
+        causes["0 or less, on a log scale"] = values <= 0
+    present = np.ones(values.shape, bool)
+    for missing in causes.values():
+        present &= ~missing
     if not present.any():
-        raise VsxError("every reading in it is missing")
+        found = " or ".join(cause for cause, missing in causes.items() if missing.any())
+        raise VsxError(f"every reading in it is missing: each is {found}")
+    return present
+
+
+def _stretch(
+    values: np.ndarray, present: np.ndarray, display: Display, readings: Readings
+) -> tuple[np.ndarray, str]:
+    """Levels, and in words which readings became 0 and 255."""
+    if not present.any():
+        raise VsxError("every reading in one of its bands is missing")
     forward, back = (np.log, np.exp) if display.scale == "log" else (np.asarray, np.asarray)
-    scaled = forward(values[present].astype(np.float64))
+    found = values[present]
+    scaled = forward((readings.curve(found) if readings.curve else found).astype(np.float64))
+    markers: list[float] = []
+    knee = None
     if display.range:
         low, high = forward(display.range)
         if scaled.min() > high or scaled.max() < low:
@@ -108,29 +135,67 @@ def _stretch(
                 f"its readings run from {back(scaled.min()):g} to {back(scaled.max()):g}, all outside the "
                 f"sensor's display.range of {display.range[0]:g} to {display.range[1]:g}"
             )
-    elif display.percentiles:
-        low, high = np.percentile(scaled, display.percentiles)
+    elif readings.window and not display.percentiles:
+        low, high = readings.window
     else:
-        low, high = window or _extremes_without_outliers(scaled)
+        low, high = _own_range(scaled, display)
+        markers = far_markers(found, forward)
+        usable = scaled[~np.isin(found, markers)] if markers else scaled
+        if markers and (low < usable.min() or high > usable.max()):
+            low, high = _own_range(usable, display)
+        if display.scale == "auto" and not display.percentiles:
+            knee = crowded_end(usable, low, high)
 
     levels = np.zeros(values.shape, np.uint8)
-    if high > low:
+    span = f"{back(low):g} to {back(high):g}"
+    if knee is not None:
+        levels[present] = np.rint(np.interp(scaled, (low, knee, high), (*_CROWDED_LEVELS, 255), left=0))
+        span += f", with most levels given to those up to {knee:g}"
+    elif high > low:
         np.clip(scaled, low, high, out=scaled)
         scaled -= low
         scaled *= 255 / (high - low)
         levels[present] = np.rint(scaled, out=scaled)
     else:
         levels[present] = np.select([scaled < low, scaled > high], [0, 255], 128)
-    return levels, (float(back(low)), float(back(high)))
+    if markers:
+        listed = " and ".join(f"{marker:g}" for marker in markers)
+        span += f" (clipping {listed}, which may belong in the sensor's display.missing)"
+    return levels, span
 
 
-def _extremes_without_outliers(values: np.ndarray) -> tuple[float, float]:
-    """Cutting at a percentile would flatten small warm targets, so cut only what lies far beyond one."""
-    low, high = np.percentile(values, [1, 99], method="nearest")
-    if high > low:
-        reach = (float(high) - float(low)) / 2
-        values = values[(values >= low - reach) & (values <= high + reach)]
-    return values.min(), values.max()
+def _own_range(scaled: np.ndarray, display: Display) -> tuple[float, float]:
+    if display.percentiles:
+        low, high = np.percentile(scaled, display.percentiles)
+        return low, high
+    return extremes_without_outliers(scaled)
+
+
+def _is_flat(values: np.ndarray, present: np.ndarray) -> bool:
+    bands = (values[..., band][present[..., band]] for band in range(values.shape[2]))
+    return all((band == band[:1]).all() for band in bands)
+
+
+def _refuse_blank(
+    levels: np.ndarray, present: np.ndarray, values: np.ndarray, readings: Readings, display: Display
+) -> None:
+    """A file may hold a blank picture, but its display rule must not make one."""
+    if not _is_flat(levels, present):
+        return
+    if not _is_flat(values, present):
+        found = f"its readings, which run from {values[present].min():g} to {values[present].max():g}"
+        if display.range:
+            raise VsxError(
+                f"it would be blank: the sensor's display.range of {display.range[0]:g} to "
+                f"{display.range[1]:g} gives one level to all {found}"
+            )
+        if readings.window:
+            raise VsxError(
+                f"it would be blank: its own DICOM window or look-up table gives one level to all {found}. "
+                "To replace the window, set the sensor's display.range or display.percentiles"
+            )
+    elif display.bands and present.all() and not _is_flat(readings.values, np.isfinite(readings.values)):
+        raise VsxError(f"it would be blank: display.bands {list(display.bands)} holds one value throughout")
 
 
 def _styled(levels: np.ndarray, invert: bool, colormap: str | None) -> np.ndarray:

@@ -13,7 +13,7 @@ from PIL import Image
 
 from vsx_ray.config.sensors import Display
 from vsx_ray.data.fingerprints import fingerprint
-from vsx_ray.data.images import READER_VERSION, pixel_key, read_file, render, render_content
+from vsx_ray.data.images import READER_VERSION, Rendering, pixel_key, read_file, render_content, rendering
 from vsx_ray.data.record import Picture
 from vsx_ray.data.sensors import Sensors
 from vsx_ray.errors import VsxError
@@ -30,6 +30,8 @@ class Facts(NamedTuple):
     width: int
     height: int
     fingerprint: str
+    # Of the file, as in EXIF.
+    orientation: int = 1
 
 
 class _Memo:
@@ -68,7 +70,7 @@ class Library:
     def __init__(self, cache: Location, sensors: Sensors) -> None:
         self.cache = cache
         self.sensors = sensors
-        self._facts: dict[str, Facts] = {}
+        self._facts: dict[tuple[str, str | None], Facts] = {}
 
     @cached_property
     def _memo(self) -> _Memo:
@@ -128,9 +130,10 @@ class Library:
 
     def facts(self, picture: Picture) -> Facts:
         """The picture's upright size and perceptual hash."""
-        if picture.key not in self._facts:
-            self._facts[picture.key] = _measure(render(picture))
-        return self._facts[picture.key]
+        entry = picture.key, picture.content
+        if entry not in self._facts:
+            self._facts[entry] = _measure(rendering(picture))
+        return self._facts[entry]
 
     def save(self) -> None:
         """Keep what was learnt about images for later runs, also by a read that was interrupted."""
@@ -142,14 +145,15 @@ class Library:
         entry = identity([READER_VERSION, PIL.__version__, content_hash, display.model_dump()])
         if entry not in memo.known:
             name = "embedded in the file" if isinstance(source, bytes) else str(source)
-            memo.add(entry, _measure(render_content(content, display, name).image))
+            memo.add(entry, _measure(render_content(content, display, name)))
         file = self.cache / "images" / content_hash if isinstance(source, bytes) else source
         if isinstance(source, bytes) and not file.exists():
             file.write(content)
         facts = memo.known[entry]
-        self._facts[facts.key] = facts
+        self._facts[facts.key, content_hash] = facts
         return Picture(file, display, facts.key, content_hash)
 
 
-def _measure(image: Image.Image) -> Facts:
-    return Facts(pixel_key(image), *image.size, fingerprint(image))
+def _measure(rendered: Rendering) -> Facts:
+    image = rendered.image
+    return Facts(pixel_key(image), *image.size, fingerprint(image), rendered.orientation)

@@ -33,7 +33,7 @@ BUILT_IN = {
             "surfaces of the same shade have the same colour or material",
             "holes with no reading are black objects",
         ],
-        display=Display(missing=0),
+        display=Display(missing=(0,), scale="auto"),
         aliases=["depth map"],
     ),
     "xray": Sensor(
@@ -55,6 +55,8 @@ def _overlay(base: Sensor, changes: Sensor) -> Sensor:
     """`base` with only the keys that the user wrote replaced, so that a depth colour map keeps `missing`."""
     given = changes.model_dump(exclude_unset=True)
     given["display"] = base.display.model_dump() | given.get("display", {})
+    if changes.display.missing:
+        given["display"]["missing"] = tuple(dict.fromkeys(base.display.missing + changes.display.missing))
     given["aliases"] = base.aliases + changes.aliases
     return Sensor.model_validate(base.model_dump() | given)
 

@@ -10,7 +10,19 @@ from pydicom.misc import is_dicom
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm", ".npy", ".dcm"}
 # Listed so that one which cannot be read is reported, not passed over.
-IMAGE_SUFFIXES |= {".gif", ".jp2", ".jfif", ".avif", ".heic", ".exr", ".npz", ".dicom"}
+IMAGE_SUFFIXES |= {
+    ".gif",
+    ".jp2",
+    ".jfif",
+    ".avif",
+    ".heic",
+    ".exr",
+    ".npz",
+    ".dicom",
+    ".pfm",
+    ".pnm",
+    ".j2k",
+}
 LABEL_SUFFIXES = {".txt", ".xml", ".json", ".yaml", ".yml", ".names", ".labels"}
 
 
