@@ -11,8 +11,10 @@ from pydantic import ValidationError
 
 from tests.evaluation.samples import png
 from vsx_ray.config.endpoint import Endpoint
-from vsx_ray.errors import VsxError
-from vsx_ray.models.interface import Prompt
+from vsx_ray.config.model import ModelSettings
+from vsx_ray.errors import VsxError, explain
+from vsx_ray.models.backends import open_model
+from vsx_ray.models.interface import Completion, Prompt
 from vsx_ray.models.served import REFUSED, ServedModel
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -58,6 +60,16 @@ def server():
 
 
 @pytest.fixture
+def complete(server, library):
+    def complete(*texts, revision=None, **options):
+        endpoint = Endpoint(url=server.url, concurrency=1, retries=0, **options)
+        model = open_model(ModelSettings(name="mock", revision=revision, endpoint=endpoint), library.cache)
+        return model.generate([Prompt(text, (text,)) for text in texts], 8)
+
+    return complete
+
+
+@pytest.fixture
 def ask(server, library):
     def ask(*texts, shade=1, tokens=8, **options):
         picture = library.picture(png(shade, (40, 20)), "rgb")
@@ -89,6 +101,81 @@ def test_a_rerun_costs_nothing_and_any_change_is_asked_anew(server, ask):
     ask("one", shade=2)
     ask("one", tokens=9)
     assert len(server.requests) == 4
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Unsupported value: 'temperature' does not support 0 with this model.",
+        "`temperature` is deprecated for this model.",
+    ],
+)
+def test_a_refused_temperature_is_left_out_from_then_on_and_recorded(server, complete, message):
+    server.script = [failure(400, message)]
+    expected = [Completion("one", sampled=True), Completion("two", sampled=True)]
+    assert complete("one", "two") == expected
+    assert complete("one", "two") == expected
+    assert ["temperature" in body for body, _ in server.requests] == [True, False, False]
+
+
+def test_an_error_that_only_mentions_a_temperature_leaves_the_model_greedy(server, library):
+    model = ServedModel("mock", Endpoint(url=server.url), library.cache)
+    server.script = [failure(400, "too long: What is the temperature?")] * 2
+    with pytest.raises(VsxError, match="too long"):
+        model.generate([Prompt("1", ("one",))], 8)
+    assert model.generate([Prompt("1", ("one",))], 8) == [Completion("one", sampled=False)]
+
+
+def test_the_users_own_temperature_is_recorded_and_never_dropped(server, complete):
+    assert complete("one", extra={"temperature": 0.7}) == [Completion("one", sampled=True)]
+    server.script = [failure(400, "temperature is not supported")]
+    with pytest.raises(VsxError, match="temperature"):
+        complete("two", extra={"temperature": 0})
+    assert [body["temperature"] for body, _ in server.requests] == [0.7, 0]
+
+
+def test_a_reply_that_ran_out_of_tokens_is_cut_off_also_from_the_cache(server, complete):
+    server.script = [completion("The engine is", "length")]
+    for _ in range(2):
+        assert complete("one", "two") == [Completion("The engine is", cut_off=True), Completion("two")]
+
+
+@pytest.mark.parametrize(
+    ("content", "text"),
+    [
+        ([{"type": "text", "text": "Answer: "}, {"type": "text", "text": "B"}], "Answer: B"),
+        ([{"type": "thinking", "thinking": [{"text": "A"}]}, {"type": "reasoning", "text": "A"}, "B"], "B"),
+        ([{"type": "refusal", "refusal": "A cannot be shown"}], REFUSED),
+        ("B \ud83d, \ude00 and \U0001f600", "B \ufffd, \ufffd and \U0001f600"),
+        ([{"type": "text", "text": "\ud83d"}, {"type": "text", "text": "\ude00"}], "\U0001f600"),
+    ],
+)
+def test_content_in_parts_or_with_half_an_emoji_becomes_text(server, ask, content, text):
+    server.script = [completion(content)]
+    assert ask("one") == ask("one") == [text]
+
+
+def test_a_reply_cached_by_0_2_0_is_reused_and_mended(server, library):
+    # The file's name is the one that 0.2.0 gave this request.
+    (library.cache / "replies/3da7de83251658f4e705d57d495f93df.json").write(
+        b'{"format_version": 1, "reply": "B \\ud83d"}'
+    )
+    model = ServedModel("mock", Endpoint(url="http://127.0.0.1:8000/v1"), library.cache)
+    model._ask_all = lambda *_: pytest.fail("it was asked again")
+    assert model.generate([Prompt("1", ("one",))], 8) == [Completion("B \ufffd")]
+
+
+def test_detail_is_sent_with_each_picture_and_asks_anew(server, ask):
+    ask("one")
+    ask("one", detail="low")
+    sent = [body["messages"][0]["content"][0]["image_url"].get("detail") for body, _ in server.requests]
+    assert sent == [None, "low"]
+
+
+def test_a_new_revision_asks_anew(server, complete):
+    for revision in (None, "monday", "monday", "tuesday"):
+        complete("one", revision=revision)
+    assert len(server.requests) == 3
 
 
 def test_concurrency_is_used_and_bounded(server, ask):
@@ -212,6 +299,50 @@ def test_each_provider_has_its_own_key():
 def test_unsafe_endpoints_are_refused(block):
     with pytest.raises(ValidationError):
         Endpoint(**block)
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        *({name: KEY} for name in ("api_key", "apiKey", "key", "hf_token", "client_secret", "Password")),
+        {"extra_headers": {"X-Api-Key": KEY}},
+        {"providers": [{"aws_access_key_id": KEY}]},
+        {"credentials": {"value": KEY}},
+        {"gateway": f"Bearer {KEY}"},
+        {"fallbacks": [f"sk-{KEY}"]},
+        {"api_base": f"https://me:{KEY}@example.invalid"},
+        {"api_base": f"https://example.invalid?key={KEY}"},
+    ],
+)
+def test_a_secret_among_the_extra_fields_is_refused_and_not_repeated(extra):
+    with pytest.raises(ValidationError) as error:
+        ModelSettings(name="mock", endpoint={"url": "openai", "extra": extra})
+    (line,) = explain(error.value, ModelSettings)
+    assert "key_env" in line
+    assert next(iter(extra)) in line
+    assert KEY not in line
+
+
+def test_ordinary_extra_fields_are_not_taken_for_secrets():
+    schema = {"properties": {"key": {"type": "string"}}}
+    extra = {
+        "max_tokens": 9,
+        "stop_token_ids": [2],
+        "add_bos_token": True,
+        "eos_token": "</s>",
+        "prompt_cache_key": "sweep",
+        "thinking": {"budget_tokens": 1024},
+        "response_format": {"json_schema": {"schema": schema}},
+    }
+    assert Endpoint(url="openai", extra=extra).extra == extra
+
+
+def test_an_adapter_is_refused(server, library):
+    model = ServedModel("mock", Endpoint(url=server.url), None)
+    model.use_adapter(None)
+    assert model.generate([Prompt("1", ("one",))], 8) == [Completion("one")]
+    with pytest.raises(VsxError, match="cannot load the adapter"):
+        model.use_adapter(library.cache)
 
 
 def test_likelihoods_are_refused(server, library):

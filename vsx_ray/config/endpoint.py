@@ -2,7 +2,8 @@
 
 import os
 import re
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from pydantic import JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
@@ -22,6 +23,15 @@ PROVIDERS = {
     "gemini": Provider("https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY"),
 }
 
+# Names are compared in lower case and without punctuation, so that `X-Api-Key` and `apiKey` are found alike.
+_SECRET_NAME = re.compile(
+    r"(?:(?<!cache)key|(?<!bos)(?<!eos)(?<!pad)(?<!stop)token|apikeys|keyid|auth|bearer|pass|pwd|jwt|sig)$"
+    r"|secret|passw|passphrase|credential|authorization|cookie|signature"
+)
+_SECRET_VALUE = re.compile(
+    r"^(?i:bearer|basic) \S{8,}$|^(?:sk-|hf_|AIza|AKIA)\S{8}|://\S*@|(?i:[?&][\w-]*(?:key|token|password|sig)=)"
+)
+
 
 class Endpoint(Section):
     """A bare string stands for `{url: ...}`, and a provider's name for its URL."""
@@ -34,6 +44,8 @@ class Endpoint(Section):
     timeout: PositiveFloat = 120.0
     # Larger pictures are scaled down to this many pixels before they are sent.
     max_side: PositiveInt | None = None
+    # How finely the provider looks at a picture, and bills for it. Its own default applies unless this is set.
+    detail: Literal["low", "high", "original", "auto"] | None = None
     # Whether a reply that stays empty is the model's answer, and not a failure.
     accept_empty: bool = False
     # More fields for each request, such as `reasoning_effort`.
@@ -69,9 +81,14 @@ class Endpoint(Section):
 
     @field_validator("extra")
     @classmethod
-    def _leaves_the_question_alone(cls, extra: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    def _harmless_fields(cls, extra: dict[str, JsonValue]) -> dict[str, JsonValue]:
         if fixed := extra.keys() & {"model", "messages", "stream", "n"}:
             raise ValueError(f"may not set {', '.join(sorted(fixed))}")
+        if secrets := list(_secrets_in(extra)):
+            raise ValueError(
+                f"is written into reports, so it may hold no secret, and {', '.join(secrets)} looks like one. "
+                "Put the key in an environment variable, and name that variable in model.endpoint.key_env"
+            )
         return extra
 
     @model_validator(mode="after")
@@ -107,4 +124,23 @@ class Endpoint(Section):
 
     def identity(self) -> dict[str, Any]:
         """The settings that determine replies."""
-        return self.model_dump(include={"url", "max_side", "accept_empty", "extra"})
+        # An unset `detail` is left out, as it is in the keys of the replies that 0.2.0 stored.
+        detail = {"detail": self.detail} if self.detail else {}
+        return self.model_dump(include={"url", "max_side", "accept_empty", "extra"}) | detail
+
+
+def _secrets_in(value: JsonValue, path: tuple[str, ...] = ()) -> Iterator[str]:
+    """The dotted names of the fields that hold a secret, by their name or by the look of their value."""
+    name = re.sub(r"[\W_]", "", path[-1].casefold()) if path else ""
+    # A JSON schema lists the names of a reply's fields under `properties`.
+    named = (
+        _SECRET_NAME.search(name) and path[-2:-1] != ("properties",) and not isinstance(value, bool | None)
+    )
+    if named or (isinstance(value, str) and _SECRET_VALUE.search(value)):
+        yield ".".join(path)
+    elif isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _secrets_in(inner, (*path, key))
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _secrets_in(inner, path)

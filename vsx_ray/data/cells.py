@@ -38,6 +38,11 @@ def is_empty(value: Any) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
+def well_formed(text: str) -> str:
+    """Text that UTF-8 can hold. JSON can spell half an emoji, which becomes the replacement character."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def text_of(value: Any, name: str) -> str:
     """A cell as trimmed text with one spelling of accents, spaces and line ends."""
     if is_empty(value):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from vsx_ray.data.record import Picture
+from vsx_ray.storage import Location
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,10 +44,16 @@ class Likelihood(NamedTuple):
 
 
 class Model(Protocol):
-    """Both methods batch their own work and keep the order given. Put one picture's prompts side by side."""
+    """A model batches its own work and keeps the order given. Put one picture's prompts side by side.
+
+    `backends.open_model` gives one. What a kind of model cannot do raises VsxError.
+    """
+
+    def use_adapter(self, folder: Location | None) -> None:
+        """Answers with this adapter from now on, or with the base alone."""
 
     def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[Completion]:
-        """The greedy reply to each prompt, untrimmed."""
+        """The reply to each prompt, untrimmed, and greedy unless it says otherwise."""
 
     def likelihoods(self, batch: Sequence[Continuations]) -> list[list[Likelihood]]:
         """The summed log-prob and the token count of each answer."""
