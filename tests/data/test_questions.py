@@ -175,7 +175,7 @@ def test_every_problem_is_listed_by_row_and_no_row_is_lost(write, library):
     source = write(lines(FIRST, *faulty) + "{broken\n" + lines(SECOND))
     findings = inspect_questions(source, library)
     assert [question.id for question in findings.questions] == ["1", "2"]
-    assert sorted(problem.row for problem in findings.problems) == list(range(2, len(FAULTS) + 3))
+    assert len(findings.problems) == findings.problems.count_places() == len(FAULTS) + 1
     with pytest.raises(VsxError) as error:
         read_questions(source, library)
     for row, (_, message) in enumerate(FAULTS, 2):

@@ -137,6 +137,7 @@ def test_a_hub_set_of_one_unnamed_split_answers_to_any(hub_cache):
 
 
 @pytest.mark.parametrize("source", ["hf://datasets/topyun/VS-TDX", "no/such/train.jsonl"])
-def test_missing_data_says_where_to_get_it(hub_cache, source):
-    with pytest.raises(VsxError, match=r"github\.com/top-yun/VS-TDX"):
+def test_missing_data_is_named_and_sends_nobody_elsewhere(hub_cache, source):
+    with pytest.raises(VsxError, match=source) as error:
         names(source)
+    assert "authors" not in str(error.value)

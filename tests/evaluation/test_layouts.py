@@ -1,3 +1,5 @@
+import io
+import json
 import subprocess
 import sys
 
@@ -19,6 +21,7 @@ from tests.evaluation.samples import (
     table,
     vs_tdx_row,
 )
+from vsx_ray import progress
 from vsx_ray.errors import VsxError
 from vsx_ray.evaluation.benchmark import limited
 from vsx_ray.evaluation.grading import headline
@@ -151,6 +154,33 @@ def test_every_bad_row_is_reported_at_once(load, tmp_path):
         VsxError, match=r"(?s)row 1: unknown task 'Colour'.*row 3: the answer 'E'.*row 4: `question_query`"
     ):
         load(parquet(tmp_path / "bad.parquet", rows))
+
+
+def test_duplicate_ids_are_named_and_exact_copies_counted(load, tmp_path):
+    rows = [vs_tdx_row(0), vs_tdx_row(7), vs_tdx_row(7), vs_tdx_row(0, image=embedded(9))]
+    benchmark = load(parquet(tmp_path / "twice.parquet", rows))
+    assert [item.id for item in benchmark.items] == ["0", "7", "7#2", "0#2"]
+    (note,) = benchmark.notes
+    assert "2 of them (7, 0)" in note
+    assert note.endswith("counted again: 1.")
+    assert load(parquet(tmp_path / "once.parquet", rows[:2])).notes == []
+
+
+def test_half_an_emoji_reaches_neither_a_model_nor_the_predictions(load, tmp_path):
+    row = vs_tdx_row(0, id="q\ud83d", image=encoded(1), question_query="Hot \ud83d?\nA. x\nB. y")
+    (tmp_path / "half.jsonl").write_text(json.dumps(row))
+    benchmark = load(tmp_path / "half.jsonl")
+    assert benchmark.items[0].prompt.startswith("Hot \ufffd?")
+    graded = evaluate(benchmark, Scripted(lambda prompt: "B. \ud83d"))
+    graded.to_parquet(io.BytesIO())
+    assert graded[["id", "reply", "correct"]].to_numpy().tolist() == [["q\ufffd", "B. \ufffd", True]]
+
+
+def test_a_slow_benchmark_shows_how_many_rows_are_read(load, tmp_path, monkeypatch):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    with progress.showing(progress.plain_console(shown := io.StringIO())):
+        load(parquet(tmp_path / "big.parquet", [vs_tdx_row(number) for number in range(3)]))
+    assert "big.parquet: 3/3 rows" in shown.getvalue()
 
 
 def test_a_broken_picture_is_reported_by_id(load, tmp_path):

@@ -169,7 +169,7 @@ def test_replies_without_an_answer_and_ambiguous_answers_are_refused(tmp_path):
     one = [{"question_id": 1, "gt_answer": "A"}]
     with pytest.raises(VsxError, match="row 3"):
         score(replies, answers=table(tmp_path / "few.csv", one))
-    with pytest.raises(VsxError, match="different answers for the id '1'"):
+    with pytest.raises(VsxError, match="different answers, sensors or tasks for the id '1'"):
         score(replies, answers=table(tmp_path / "twice.csv", [*one, {"question_id": 1, "gt_answer": "B"}]))
     with pytest.raises(VsxError, match="do not tell its benchmark"):
         score(replies)

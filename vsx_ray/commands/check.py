@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import closing
 from itertools import combinations
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
@@ -73,43 +72,32 @@ class _Checked(NamedTuple):
 
 def _check(source: str, split: str | None, library: "Library") -> _Checked:
     from vsx_ray.config.evaluation import BenchmarkSource
-    from vsx_ray.data.questions import describe, inspect_questions
+    from vsx_ray.data.questions import inspect_questions
     from vsx_ray.data.summary import Tally, remarks
-    from vsx_ray.evaluation.benchmark import load_benchmark
+    from vsx_ray.evaluation.benchmark import layout_of, load_benchmark
+    from vsx_ray.evaluation.layouts import questions
 
     tally = Tally()
     try:
-        if _is_published(source, split):
-            benchmark = load_benchmark(source, BenchmarkSource(data=source, split=split), library)
+        where = BenchmarkSource(data=source, split=split)
+        if layout_of(where) is not questions.LAYOUT:
+            benchmark = load_benchmark(source, where, library)
             for item in benchmark.items:
                 tally.add(item.sensor, item.task, item.pictures)
-            return _Checked(f"{benchmark.layout} layout", tally, [], [])
+            return _Checked(f"{benchmark.layout} layout", tally, [], benchmark.notes)
         findings = inspect_questions(source, library, split)
     except VsxError as error:
         return _Checked("", tally, [str(error)], [])
     for question in findings.questions:
         tally.add(question.sensor, question.task, [question.picture])
     sound = len(findings.questions)
-    total = sound + len({(problem.file, problem.row) for problem in findings.problems})
+    total = sound + findings.problems.count_places()
     return _Checked(
         f"question file, {sound} of {total} rows sound",
         tally,
-        describe(findings.problems),
+        findings.problems.lines(),
         list(remarks(findings, library.sensors)),
     )
-
-
-def _is_published(source: str, split: str | None) -> bool:
-    from vsx_ray.data.questions import COLUMN_NAMES
-    from vsx_ray.data.tables import rows
-    from vsx_ray.evaluation.layout import Cells
-    from vsx_ray.evaluation.layouts import known_columns, questions, recognise
-
-    expect = {*known_columns(), *COLUMN_NAMES}
-    with closing(rows(source, split=split, expect=expect, on_problem=lambda _: None)) as table:
-        first = next(table, None)
-    layout = first and recognise(Cells(first.values).values, source)
-    return layout not in (None, questions.LAYOUT)
 
 
 def _compare(

@@ -2,9 +2,8 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
 from vsx_ray.data.cells import image_source, is_empty, items_of, meaning_of, text_of, whole_numbers_alike
@@ -13,9 +12,9 @@ from vsx_ray.data.limits import MAX_NEGATIVES
 from vsx_ray.data.names import fold
 from vsx_ray.data.record import Question
 from vsx_ray.data.sensors import Sensors
-from vsx_ray.data.tables import Problem, Row, rows
+from vsx_ray.data.tables import Row, rows
 from vsx_ray.data.tasks import canonical_task
-from vsx_ray.errors import VsxError
+from vsx_ray.errors import Problems, VsxError
 from vsx_ray.storage import Location
 
 T = TypeVar("T")
@@ -40,30 +39,26 @@ _PROBLEMS_IN_AN_ERROR = 100
 class Findings:
     """Every row that is not empty is either a question or has at least one problem."""
 
+    problems: Problems
     questions: list[Question] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
     unused_columns: set[str] = field(default_factory=set)
 
 
 def read_questions(source: str, library: Library, split: str | None = None) -> list[Question]:
     """The file's questions in order. Raises VsxError if any row has a problem."""
     findings = inspect_questions(source, library, split)
-    if findings.problems:
-        lines = describe(findings.problems)
-        if len(lines) > _PROBLEMS_IN_AN_ERROR:
-            lines[_PROBLEMS_IN_AN_ERROR:] = [f"and more; `vsx check` lists all {len(lines)}"]
-        raise VsxError("\n  ".join([f"{source} has problems:", *lines]))
+    findings.problems.raise_any()
     return findings.questions
 
 
 def inspect_questions(source: str, library: Library, split: str | None = None) -> Findings:
     """Raises VsxError only if the file as a whole is unreadable or empty."""
-    findings = Findings()
+    findings = Findings(Problems(f"{source} has problems:", limit=_PROBLEMS_IN_AN_ERROR))
     reader = _RowReader(library.sensors, findings)
     drafts: deque[_Draft] = deque()
 
     def images() -> Iterator[tuple[Location | bytes, str]]:
-        for row in rows(source, split=split, expect=COLUMN_NAMES, on_problem=findings.problems.append):
+        for row in rows(source, split=split, expect=COLUMN_NAMES, problems=findings.problems):
             draft, image = reader.read(row)
             if image is not None:
                 drafts.append(draft)
@@ -72,27 +67,12 @@ def inspect_questions(source: str, library: Library, split: str | None = None) -
     for picture in library.pictures(images()):
         draft = drafts.popleft()
         if isinstance(picture, VsxError):
-            findings.problems.append(Problem(draft.file, draft.number, str(picture)))
+            findings.problems.add(draft.file, picture, draft.number)
         elif draft.fields:
             findings.questions.append(Question(picture=picture, sensor=draft.sensor, **draft.fields))
     if not findings.questions and not findings.problems:
         raise VsxError(f"{source} has no questions")
     return findings
-
-
-def describe(problems: Iterable[Problem]) -> list[str]:
-    """One line for each cause, with the rows that share it, in the order of the file."""
-    rows_by_cause = defaultdict(list)
-    for problem in sorted(problems, key=lambda problem: (problem.file.uri, problem.row)):
-        rows_by_cause[problem.file, problem.cause].append(problem.row)
-    return [f"{file}, {_row_ranges(numbers)}: {cause}" for (file, cause), numbers in rows_by_cause.items()]
-
-
-def _row_ranges(numbers: list[int]) -> str:
-    numbers = list(dict.fromkeys(numbers))
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    ranges = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-    return f"rows {ranges}" if len(numbers) > 1 else f"row {ranges}"
 
 
 class _Draft(NamedTuple):
@@ -125,11 +105,9 @@ class _RowReader:
         problems_before = len(problems)
 
         def attempt(read: Callable[[], T]) -> T | None:
-            try:
+            with problems.at(row.file, row.number):
                 return read()
-            except VsxError as error:
-                problems.append(Problem(row.file, row.number, str(error)))
-                return None
+            return None
 
         columns = attempt(lambda: self._columns_of(tuple(row.values)))
         if columns is None:
@@ -151,7 +129,8 @@ class _RowReader:
         negatives = attempt(lambda: _negatives(cells.get("negatives"), numbered))
         if answer is not None and negatives is not None:
             answer, *negatives = whole_numbers_alike([answer, *negatives])
-            problems.extend(Problem(row.file, row.number, cause) for cause in _clashes(answer, negatives))
+            for cause in _clashes(answer, negatives):
+                problems.add(row.file, cause, row.number)
             fields |= {"answer": answer, "negatives": tuple(negatives)}
         is_sound = len(problems) == problems_before
         # Without a sensor the image is still checked, by the default rule.

@@ -8,7 +8,6 @@ from vsx_ray.errors import VsxError, some
 from vsx_ray.storage import Location
 
 TABLE_SUFFIXES = ("jsonl", "ndjson", "json", "csv", "tsv", "xlsx", "parquet")
-_PAPER_DATA = "VS-TDX and its training set come from the authors' repository, github.com/top-yun/VS-TDX."
 _HUB_SOURCE = re.compile(r"hf://datasets/(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/(?P<path>.*))?")
 _SPLIT_NAMES = ("train", "validation", "valid", "val", "dev", "test")
 
@@ -24,7 +23,7 @@ def table_files(source: str, split: str | None = None) -> list[Location]:
         raise VsxError(f"{source} is a web address. Download it, or name it as hf://datasets/OWNER/NAME.")
     try:
         if not place.exists():
-            raise VsxError(f"{source} does not exist. {_PAPER_DATA}")
+            raise VsxError(f"{source} does not exist.")
         if _is_file(place):
             return [place]
         return _one_split(source, dict(_parquet_below(place)), split, joined=source.endswith("/*"))
@@ -104,7 +103,7 @@ def _download(source: str, split: str | None) -> Location:
             raise VsxError(
                 f"cannot get {source} from the Hugging Face hub or its local cache: {cause}\n"
                 f"Fetch it with `hf download --repo-type dataset {match['repo']}` on a machine that reaches "
-                f"the hub, or give the path of its Parquet file. {_PAPER_DATA}"
+                f"the hub, or give the path of its Parquet file."
             ) from error
         return Location.of(folder) / path
 

@@ -3,16 +3,17 @@
 import io
 import json
 from collections import Counter
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
 from itertools import chain
 from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from vsx_ray.data.cells import well_formed
 from vsx_ray.data.sources import TABLE_SUFFIXES, suffix_of, table_files
 from vsx_ray.data.spreadsheets import Entry, delimited_entries, workbook_entries
-from vsx_ray.errors import VsxError
+from vsx_ray.errors import Problems, VsxError
 from vsx_ray.storage import Location
 
 _READ_BYTES = 2**20
@@ -28,30 +29,24 @@ class Row(NamedTuple):
     file: Location
 
 
-class Problem(NamedTuple):
-    file: Location
-    row: int
-    cause: str
-
-
 def rows(
     source: str,
     *,
     split: str | None = None,
     expect: Collection[str] = (),
-    on_problem: Callable[[Problem], None] | None = None,
+    problems: Problems | None = None,
 ) -> Generator[Row, None, None]:
     """Stream a file, a folder of Parquet files or a hub data set.
 
     `expect` names columns by which to know the header of a spreadsheet that has a title above it.
-    A malformed row goes to `on_problem`; without that, it raises VsxError.
+    A malformed row is noted in `problems`; without that, it raises VsxError.
     """
     for file in table_files(source, split):
         for number, values in _entries(file, expect):
             if isinstance(values, dict):
                 yield Row(number, values, file)
-            elif on_problem:
-                on_problem(Problem(file, number, values))
+            elif problems is not None:
+                problems.add(file, values, number)
             else:
                 raise VsxError(f"{file}, row {number}: {values}")
 
@@ -139,7 +134,7 @@ def _object_or_cause(value: Any) -> dict[str, Any] | str:
 
 
 def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values = dict(pairs)
+    values = {well_formed(key): value for key, value in pairs}
     if len(values) < len(pairs):
         raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} appears twice")
     return values

@@ -1,7 +1,7 @@
 """Loading a benchmark in any known layout."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,14 +10,13 @@ from typing import Any
 from vsx_ray.config.evaluation import BenchmarkSource
 from vsx_ray.data.cells import image_source
 from vsx_ray.data.library import Library
-from vsx_ray.data.questions import COLUMN_NAMES, read_questions
 from vsx_ray.data.record import Picture
-from vsx_ray.data.tables import Row, rows
-from vsx_ray.errors import VsxError
+from vsx_ray.data.tables import rows
+from vsx_ray.errors import Problems, VsxError
 from vsx_ray.evaluation.item import Item
 from vsx_ray.evaluation.layout import Cells, Layout, listed
 from vsx_ray.evaluation.layouts import known_columns, named_layout, questions, recognise
-from vsx_ray.evaluation.parsing import Problems, parse
+from vsx_ray.evaluation.parsing import parse, repeated_id_notes
 from vsx_ray.storage import Location, identity
 
 # In a VLMEvalKit file, an image cell no longer than this is the index of the row that holds the picture.
@@ -35,21 +34,32 @@ class Benchmark:
     def pictures(self) -> list[Picture]:
         return list(dict.fromkeys(picture for item in self.items for picture in item.pictures))
 
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of its scores should know about the file."""
+        return [f"{self.name}: {note}" for note in repeated_id_notes(self.items)]
+
 
 def load_benchmark(name: str, source: BenchmarkSource, library: Library) -> Benchmark:
     """Raises VsxError with every problem found in the rows."""
-    layout = named_layout(source.layout) if source.layout else None
-    split = source.split or (layout.split if layout else None)
-    table = partial(rows, source.data, split=split, expect={*known_columns(), *COLUMN_NAMES})
-    if layout is None:
-        with closing(table(on_problem=lambda problem: None)) as sound_rows:
-            first = next(sound_rows, None)
-        layout = (first and recognise(Cells(first.values).values, source.data)) or questions.LAYOUT
-    if layout is questions.LAYOUT:
-        items = _question_file(source, library)
+    layout = layout_of(source)
+    if layout.load:
+        items = limited(layout.load(source, library), source.limit, source.seed)
     else:
-        items = _published(layout, table, source, library)
+        items = _load_rows(layout, source, library)
     return Benchmark(name, layout.name, source, tuple(items))
+
+
+def layout_of(source: BenchmarkSource) -> Layout:
+    """The layout that the source names, or else that its columns fit. Any other file is a question file."""
+    if source.layout:
+        return named_layout(source.layout)
+    # Malformed rows are reported when the file is read in full.
+    with closing(
+        rows(source.data, split=source.split, expect=known_columns(), problems=Problems(""))
+    ) as sound:
+        first = next(sound, None)
+    return (first and recognise(Cells(first.values).values, source.data)) or questions.LAYOUT
 
 
 def limited(items: Sequence[Item], limit: int | None, seed: int) -> list[Item]:
@@ -81,21 +91,10 @@ def limited(items: Sequence[Item], limit: int | None, seed: int) -> list[Item]:
     return [item for item in items if item.group in kept]
 
 
-def _question_file(source: BenchmarkSource, library: Library) -> list[Item]:
-    problems, items = Problems(source.data), []
-    for question in read_questions(source.data, library, source.split):
-        try:
-            items.append(questions.from_question(question, source.seed))
-        except VsxError as problem:
-            problems.add(question.id, problem)
-    problems.raise_any()
-    return limited(items, source.limit, source.seed)
-
-
-def _published(
-    layout: Layout, table: Callable[[], Iterator[Row]], source: BenchmarkSource, library: Library
-) -> list[Item]:
+def _load_rows(layout: Layout, source: BenchmarkSource, library: Library) -> list[Item]:
     """The text is read and checked first, so that only the pictures of kept rows are ever decoded."""
+    split = source.split or (layout.split if source.layout else None)
+    table = partial(rows, source.data, split=split, expect=known_columns())
     positions: dict[str, int] = {}
     references: dict[str, str] = {}
     items = []
@@ -108,7 +107,7 @@ def _published(
 
     # A picture's holder is a row's position, or the index that other rows know it by.
     holders: dict[Hashable, Item] = {references.get(item.id, positions[item.id]): item for item in items}
-    problems = Problems(source.data)
+    problems = Problems(f"{source.data} cannot be used:")
     owners: list[Hashable] = []
 
     def sources() -> Iterator[tuple[Location | bytes, str]]:

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from vsx_ray.config.evaluation import EvalSettings, Reading
+from vsx_ray.data.cells import well_formed
 from vsx_ray.errors import VsxError, some
 from vsx_ray.evaluation.benchmark import Benchmark
 from vsx_ray.evaluation.item import Item
@@ -60,7 +61,7 @@ def headline(layout: str, graded: pd.DataFrame) -> dict[str, float]:
 def _record(layout: Layout, item: Item, reply: str, predicted: str | None) -> dict[str, Any]:
     is_open, choices, answer = item.kind == "open", item.choices, item.answer
     picture = item.pictures[0] if item.pictures else None
-    return {
+    record = {
         "id": item.id,
         "sensor": item.sensor,
         "task": item.task,
@@ -80,6 +81,7 @@ def _record(layout: Layout, item: Item, reply: str, predicted: str | None) -> di
         "image_file": picture.file.uri if picture else "",
         "image_display": picture.display.model_dump_json() if picture else "",
     }
+    return {name: well_formed(value) if isinstance(value, str) else value for name, value in record.items()}
 
 
 def _table(records: list[dict[str, Any]]) -> pd.DataFrame:

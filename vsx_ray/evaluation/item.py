@@ -36,6 +36,8 @@ class Item:
     # Questions with the same group are scored together, and kept or dropped together.
     group: str = ""
     pictures: tuple[Picture, ...] = ()
+    # The file's id for this row, where an earlier row has it too and `id` was made up to tell them apart.
+    repeated_id: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "unit", self.unit or self.id)

@@ -11,6 +11,9 @@ from functools import lru_cache
 from string import ascii_uppercase as LETTERS
 from typing import TYPE_CHECKING, Any
 
+from vsx_ray.config.evaluation import BenchmarkSource
+from vsx_ray.data.cells import well_formed
+from vsx_ray.data.library import Library
 from vsx_ray.data.names import snake_case
 from vsx_ray.data.tables import Row
 from vsx_ray.errors import VsxError
@@ -36,7 +39,8 @@ def listed(cell: Any) -> list[Any]:
     if isinstance(cell, str) and re.match(r"\[\s*['\"\]]", cell):
         with suppress(ValueError, SyntaxError):
             cell = ast.literal_eval(cell)
-    return list(cell) if isinstance(cell, list | tuple) else [cell]
+    found = cell if isinstance(cell, list | tuple) else [cell]
+    return [well_formed(one) if isinstance(one, str) else one for one in found]
 
 
 def text_of(file: Location) -> str:
@@ -70,8 +74,8 @@ class Cells:
             value = self.values.get(name)
             if isinstance(value, float) and (math.isnan(value) or value.is_integer()):
                 value = None if math.isnan(value) else int(value)
-            if value is not None and str(value).strip():
-                return re.sub(r"^\s*(\d+)\.0\s*$", r"\1", str(value)) if name in _NUMBERING else str(value)
+            if value is not None and (text := well_formed(str(value))).strip():
+                return re.sub(r"^\s*(\d+)\.0\s*$", r"\1", text) if name in _NUMBERING else text
         return ""
 
     def text(self, *names: str) -> str:
@@ -124,6 +128,10 @@ class Layout:
     columns: Sequence[set[str]]
     # The row as an item without pictures, or None to leave the row out. Raises VsxError for a bad row.
     item: Callable[[Cells], Item | None]
+    # For a layout whose items depend on more than their row: reads the whole file, with its pictures.
+    load: Callable[[BenchmarkSource, Library], list[Item]] | None = None
+    # The one spelling of a task's name in saved predictions.
+    task_name: Callable[[str], str] = str
     # The figures to report, from `grading.grade`'s table. The main one is under "score".
     headline: Callable[["DataFrame"], dict[str, float]] = accuracy
     # The columns that hold a row's pictures, in the order shown.

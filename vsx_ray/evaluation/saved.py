@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from vsx_ray.data.cells import well_formed
 from vsx_ray.data.sources import TABLE_SUFFIXES, suffix_of
 from vsx_ray.data.tables import Row, rows
 from vsx_ray.errors import VsxError, some
@@ -69,9 +70,10 @@ def with_answers(replies: Saved, answers: Saved) -> list[Row]:
     by_id: dict[str, Cells] = {}
     for cells in (Cells(row.values) for row in answers.rows):
         name = cells.text(*shared)
-        if by_id.setdefault(name, cells).text(*_ANSWER_COLUMNS) != cells.text(*_ANSWER_COLUMNS):
+        if _what_grades(by_id.setdefault(name, cells)) != _what_grades(cells):
             raise VsxError(
-                f"{answers.source} has different answers for the id {name!r}, so replies cannot be matched."
+                f"{answers.source} has different answers, sensors or tasks for the id {name!r}, "
+                "so replies cannot be matched."
             )
     joined = []
     for row in replies.rows:
@@ -84,6 +86,10 @@ def with_answers(replies: Saved, answers: Saved) -> list[Row]:
         )
         joined.append(row._replace(values=own | given))
     return joined
+
+
+def _what_grades(cells: Cells) -> tuple[str, ...]:
+    return cells.text(*_ANSWER_COLUMNS), cells.text("sensor_type"), cells.text("question_type")
 
 
 def has_answer(row: Row) -> bool:
@@ -164,4 +170,6 @@ def _without_pictures(row: Row) -> Row:
     for name, value in values.items():
         if name.rstrip("_1234567") == "image" and not (isinstance(value, str) and len(value) <= 256):
             values[name] = None
+        elif isinstance(value, str):
+            values[name] = well_formed(value)
     return row._replace(values=values)

@@ -14,14 +14,13 @@ from vsx_ray.config.evaluation import BenchmarkSource, EvalSettings, Reading
 from vsx_ray.data.library import Library
 from vsx_ray.data.sensors import Sensors
 from vsx_ray.data.tables import Row
-from vsx_ray.data.tasks import canonical_task
-from vsx_ray.errors import VsxError, some
+from vsx_ray.errors import Problems, VsxError, some
 from vsx_ray.evaluation.benchmark import load_benchmark
 from vsx_ray.evaluation.grading import grade_texts
 from vsx_ray.evaluation.item import Item
 from vsx_ray.evaluation.layout import Cells, Layout, accuracy, listed
 from vsx_ray.evaluation.layouts import LAYOUTS, find_layout, named_layout, questions
-from vsx_ray.evaluation.parsing import Problems, parse, place_of
+from vsx_ray.evaluation.parsing import parse, repeated_id_notes
 from vsx_ray.evaluation.protocols import passes
 from vsx_ray.evaluation.saved import (
     ID_COLUMNS,
@@ -85,8 +84,8 @@ def score(
     notes: list[str] = []
     graded = {}
     for name, part in _by_cell(saved, cell).items():
-        if key and layout is questions.LAYOUT:
-            graded[name] = _against_question_file(part, key.source, reading or "strict", notes)
+        if key and layout.load:
+            graded[name] = _against_whole_file(part, key.source, layout, reading or "strict", notes)
         elif saved.is_graded and not key:
             graded[name] = _as_saved(part, layout, reading)
         else:
@@ -98,7 +97,7 @@ def score(
 
 def _stated_layout(saved: Saved, benchmark: str | None, recognised: Layout | None) -> Layout:
     if benchmark:
-        return recognised if recognised is questions.LAYOUT else named_layout(benchmark)
+        return recognised if recognised and recognised.load else named_layout(benchmark)
     raise VsxError(
         f"The columns of {saved.source} do not tell its benchmark. Pass --benchmark with one of "
         f"{', '.join(LAYOUTS)}, and --answers if the file has none."
@@ -134,7 +133,7 @@ def _split_by(saved: Saved, column: str) -> dict[str, Saved]:
         name = str(row.values.get(column) or "").strip()
         parts[name].append(row)
     if "" in parts and len(parts) > 1:
-        blank = some([place_of(row, saved.source) for row in parts[""]])
+        blank = some([f"{row.file.name} row {row.number}" for row in parts[""]])
         raise VsxError(f"{saved.source}: `{column}` is empty in {blank}.")
     return {
         name: replace(saved, rows=own, source=f"{saved.source} ({name})" if len(parts) > 1 else saved.source)
@@ -143,22 +142,21 @@ def _split_by(saved: Saved, column: str) -> dict[str, Saved]:
 
 
 def _as_saved(saved: Saved, layout: Layout, reading: Reading | None) -> pd.DataFrame:
-    problems, sensors = Problems(saved.source), Sensors()
+    problems, sensors = Problems(f"{saved.source} cannot be used:"), Sensors()
     records: dict[str, dict[str, Any]] = {}
     replies = []
     for row in saved.rows:
         cells = Cells(row.values)
-        try:
+        with problems.at(row.file.name, row.number):
             name, verdict = cells.required("id"), cells.required("correct")
             if name in records:
                 raise VsxError(f"the id {name} is repeated")
             if verdict.lower() not in _TRUTH:
                 raise VsxError(f"`correct` is {verdict!r}, and must be true or false")
-            task = cells.required("task")
             about = {
                 "id": name,
                 "sensor": sensors.canonical(cells.required("sensor")),
-                "task": canonical_task(task) if layout is questions.LAYOUT else task,
+                "task": layout.task_name(cells.required("task")),
                 "unit": cells.text("unit") or name,
                 "group": cells.required("group", "image") if layout.group_size else name,
             }
@@ -167,8 +165,6 @@ def _as_saved(saved: Saved, layout: Layout, reading: Reading | None) -> pd.DataF
                 records[name]["predicted"] = cells.text("predicted") or None
             if reading:
                 replies.append((_saved_item(cells, about), cells.raw("reply")))
-        except VsxError as problem:
-            problems.add(place_of(row, saved.source), problem)
     problems.raise_any()
     return grade_texts(layout, replies, reading) if reading else pd.DataFrame(records.values())
 
@@ -197,7 +193,7 @@ def _published(
             else f"{saved.source} has no answers. Name a file that has them with --answers."
         )
     parsed = [(cells, item) for _, cells, item in parse(layout, table, saved.source, split)]
-    problems, sensors = Problems(saved.source), Sensors()
+    problems, sensors = Problems(f"{saved.source} cannot be used:"), Sensors()
     for cells, item in parsed:
         if not cells.has(*REPLY_COLUMNS):
             problems.add(item.id, "there is no reply")
@@ -213,11 +209,12 @@ def _published(
         notes.append(
             f"{len(table) - len(graded):,} of {len(table):,} rows are left out, as video or as another split."
         )
-    if repeats := int(graded["id"].str.contains(r"#\d+$").sum()):
-        notes.append(f"Rows that repeat an earlier id count as questions of their own: {repeats:,} of them.")
+    notes += repeated_id_notes([item for item, _ in replies])
     if key:
         known = [item for _, _, item in parse(replace(layout, repeats_ids=True), key.rows, key.source, split)]
-        _note_unanswered({item.id.partition("#")[0] for item in known} - set(graded["id"]), key.source, notes)
+        _note_unanswered(
+            {item.repeated_id or item.id for item in known} - set(graded["id"]), key.source, notes
+        )
     if reading == "strict":
         theirs = grade_texts(layout, replies, "authors")
         if (figure := layout.headline(theirs)["score"]) != layout.headline(graded)["score"]:
@@ -225,7 +222,9 @@ def _published(
     return graded
 
 
-def _against_question_file(saved: Saved, source: str, reading: Reading, notes: list[str]) -> pd.DataFrame:
+def _against_whole_file(
+    saved: Saved, source: str, layout: Layout, reading: Reading, notes: list[str]
+) -> pd.DataFrame:
     """Letters mean what they did in a sweep with the default `seed`."""
     if "choices" in saved.columns:
         raise VsxError(f"{saved.source} has its own options and answers. Leave out --answers.")
@@ -234,7 +233,8 @@ def _against_question_file(saved: Saved, source: str, reading: Reading, notes: l
     if len(replies) < len(cells):
         raise VsxError(f"{saved.source} has several replies with one id.")
     settings = EvalSettings(
-        benchmarks={"": BenchmarkSource(data=source)}, circular=any("#pass" in one for one in replies)
+        benchmarks={"": BenchmarkSource(data=source, layout=layout.name)},
+        circular=any("#pass" in one for one in replies),
     )
     with tempfile.TemporaryDirectory() as cache:
         benchmark = load_benchmark("", settings.benchmarks[""], Library(Location.of(cache), Sensors()))
@@ -242,7 +242,7 @@ def _against_question_file(saved: Saved, source: str, reading: Reading, notes: l
     if unknown := [name for name in replies if name not in items]:
         raise VsxError(f"{source} has no questions with the ids {some(unknown)}.")
     _note_unanswered(items.keys() - replies.keys(), source, notes)
-    return grade_texts(questions.LAYOUT, ((items[name], reply) for name, reply in replies.items()), reading)
+    return grade_texts(layout, ((items[name], reply) for name, reply in replies.items()), reading)
 
 
 def _note_unanswered(ids: set[str], source: str, notes: list[str]) -> None:

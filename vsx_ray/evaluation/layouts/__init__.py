@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 
-from vsx_ray.errors import VsxError, nearest
+from vsx_ray.data.questions import COLUMN_NAMES
+from vsx_ray.errors import VsxError, did_you_mean
 from vsx_ray.evaluation.layout import Layout, column_name
 from vsx_ray.evaluation.layouts import mmbench, mme, mmmu, questions, seed, vs_tdx
 
@@ -27,7 +28,7 @@ def named_layout(name: str) -> Layout:
     if layout := find_layout(name):
         return layout
     raise VsxError(
-        f"There is no benchmark layout {name!r}. Did you mean {nearest(name, LAYOUTS)}? "
+        f"There is no benchmark layout {name!r}.{did_you_mean(name, list(LAYOUTS))} "
         f"The layouts are {', '.join(LAYOUTS)}."
     )
 
@@ -48,4 +49,5 @@ def recognise(columns: Collection[str], source: str) -> Layout | None:
 
 
 def known_columns() -> set[str]:
-    return {name for layout in LAYOUTS.values() for wanted in layout.columns for name in wanted}
+    """The names by which a spreadsheet's header is told from a title above it."""
+    return set(COLUMN_NAMES).union(*(wanted for layout in LAYOUTS.values() for wanted in layout.columns))

@@ -4,7 +4,7 @@ import re
 from typing import TYPE_CHECKING
 
 from vsx_ray.data.tables import Row
-from vsx_ray.errors import VsxError, nearest
+from vsx_ray.errors import VsxError, did_you_mean
 from vsx_ray.evaluation.item import SHORT_INSTRUCTION, Item
 from vsx_ray.evaluation.layout import Cells, Layout, text_of
 from vsx_ray.storage import Location
@@ -26,9 +26,7 @@ _FIELDS = ("question_id", "question", "answer", "prediction")
 def item(cells: Cells) -> Item:
     category, answer = cells.required("category"), cells.required("answer").lower()
     if category.lower() not in _SUBTASKS:
-        raise VsxError(
-            f"{category!r} is no MME subtask; the nearest is {nearest(category, _SUBTASKS.values())}"
-        )
+        raise VsxError(f"{category!r} is no MME subtask.{did_you_mean(category, _SUBTASKS.values())}")
     if answer not in ("yes", "no"):
         raise VsxError(f"the answer {answer!r} is not yes or no")
     subtask = _SUBTASKS[category.lower()]

@@ -3,11 +3,24 @@
 import re
 from string import ascii_uppercase as LETTERS
 
+from vsx_ray.config.evaluation import BenchmarkSource
+from vsx_ray.data.library import Library
+from vsx_ray.data.questions import read_questions
 from vsx_ray.data.record import Question
-from vsx_ray.errors import VsxError
+from vsx_ray.data.tasks import canonical_task
+from vsx_ray.errors import Problems, VsxError
 from vsx_ray.evaluation.item import LETTER_INSTRUCTION, Item, lettered, shuffled
 from vsx_ray.evaluation.layout import Cells, Layout, sensor_accuracy
 from vsx_ray.evaluation.layouts.vs_tdx import first_character
+
+
+def load(source: BenchmarkSource, library: Library) -> list[Item]:
+    problems, items = Problems(f"{source.data} cannot be used:"), []
+    for question in read_questions(source.data, library, source.split):
+        with problems.at(question.id):
+            items.append(from_question(question, source.seed))
+    problems.raise_any()
+    return items
 
 
 def from_question(question: Question, seed: int) -> Item:
@@ -42,6 +55,8 @@ LAYOUT = Layout(
         {"image", "question", "answer", "sensor", wrong} for wrong in ("negatives", "incorrect_answers")
     ],
     item=_needs_whole_file,
+    load=load,
+    task_name=canonical_task,
     headline=sensor_accuracy,
     authors_reader=first_character,
 )
