@@ -35,7 +35,7 @@ def test_tiles_give_dense_attention_for_any_visibility(queries, keys, density, u
     visible[np.arange(queries), random.integers(keys, size=queries)] = True
     tensors = inputs(queries, keys)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(attention, "_unfused", lambda _: unfused)
+        patch.setattr(attention, "is_unfused", lambda *_: unfused)
         patch.setattr(attention, "_SCORES_AT_ONCE", 20_000)
         output = attention.tiled_attention(*tensors, Tiles.of(visible, tensors[0]), 0.3)
     assert_is_dense_attention(output, tensors, visible)
@@ -62,7 +62,7 @@ def test_flex_attention_gives_dense_attention():
 def test_all_kernels_together_give_the_untouched_model_s_gradients(
     family, quantization, tiny_model, questions, monkeypatch
 ):
-    monkeypatch.setattr(attention, "_unfused", lambda _: True)
+    monkeypatch.setattr(attention, "is_unfused", lambda *_: True)
     plan, results = recipe(lora_alpha=12), []
     for fast_path in (True, False):
         model = load(tiny_model(family), quantization=quantization, fast_path=fast_path)

@@ -128,7 +128,7 @@ def test_overlong_rows_and_control_tokens_are_refused_by_id(tiny_model, question
 
 def test_processor_options_take_effect_or_are_refused(tiny_model, questions):
     def tokens(family, **options):
-        return len(load(tiny_model(family), processor=options).features.layout(questions[0].picture).tokens)
+        return len(load(tiny_model(family), processor=options).features.tokens_of(questions[0].picture).ids)
 
     assert tokens("qwen2-vl", max_pixels=32 * 32) < tokens("qwen2-vl")
     assert tokens("internvl", crop_to_patches=False) < tokens("internvl")

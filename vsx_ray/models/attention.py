@@ -46,7 +46,13 @@ def attention(
     causal = getattr(module, "is_causal", True) if options.get("is_causal") is None else options["is_causal"]
     unusual = options.get("dropout") or options.get("position_bias") is not None or options.get("softcap")
     # What remains for the unfused kernel is a vision tower's attention, from every patch to every other.
-    if attention_mask is not None or causal or unusual or query.shape != key.shape or not _unfused(value):
+    if (
+        attention_mask is not None
+        or causal
+        or unusual
+        or query.shape != key.shape
+        or not is_unfused(value.device, value.dtype)
+    ):
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     return matmul_attention(query, key, value, None, scale).transpose(1, 2).contiguous(), None
 
@@ -62,7 +68,7 @@ def tiled_attention(query: Tensor, key: Tensor, value: Tensor, tiles: Tiles, sca
         one[0].index_select(1, tiles.keys.flatten()).unflatten(1, tiles.keys.shape) for one in (key, value)
     )
     mask = tiles.mask.repeat(1, group, 1)[None]
-    if _unfused(value):
+    if is_unfused(value.device, value.dtype):
         output = matmul_attention(stacked, key, value, mask, scale)
     else:
         output = nn.functional.scaled_dot_product_attention(stacked, key, value, mask, scale=scale)
@@ -83,8 +89,8 @@ def matmul_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | N
     return torch.cat(outputs).unflatten(0, query.shape[:2])
 
 
-def _unfused(value: Tensor) -> bool:
-    return value.is_cpu and value.dtype == torch.bfloat16 and _fused_kernel_is_slow()
+def is_unfused(device: torch.device, dtype: torch.dtype) -> bool:
+    return device.type == "cpu" and dtype == torch.bfloat16 and _fused_kernel_is_slow()
 
 
 @cache

@@ -17,6 +17,7 @@ class Decoder:
         # Twice, since BLIP-2's decoder is a whole language model, with its own decoder inside.
         self._model, self._layers = model, model.get_decoder().get_decoder()
         self._device = model.device
+        self.depth: int = self._layers.config.num_hidden_layers
         self._has_our_attention = self._layers.config._attn_implementation == attention.NAME
 
     @property

@@ -1,17 +1,15 @@
 """Greedy decoding of many prompts as one sequence, in which a picture's keys and values exist once."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import DynamicCache, GenerationConfig, RepetitionPenaltyLogitsProcessor
+from transformers import Cache, GenerationConfig, RepetitionPenaltyLogitsProcessor
+from transformers.cache_utils import DynamicLayer
 
 from vsx_ray.models.decoder import Decoder
 from vsx_ray.models.trie import Ints, Trie
-from vsx_ray.models.visibility import Bools
 
 # Settings that change what greedy `generate` picks and that are not reproduced here.
 _NOT_REPRODUCED = (
@@ -33,57 +31,87 @@ def reproduces(config: GenerationConfig) -> bool:
     return not any(getattr(config, name, None) for name in _NOT_REPRODUCED)
 
 
-@dataclass(frozen=True)
-class Prefilled:
-    """Prompts that have been read. Each array has one entry per prompt."""
+class _ReservedLayer(DynamicLayer):
+    """One layer's keys and values, written in place. transformers' own would copy them all for each new token."""
 
-    cache: Any
-    visible: Bools
-    last_hidden: Tensor
-    last_positions: Ints
-    tokens: list[Ints]
+    def __init__(self, room: int) -> None:
+        super().__init__()
+        self._room, self._filled = room, 0
+        # What is stored before this is hidden from the tokens that are being read.
+        self._start = 0
+
+    def attend_to_past(self, attend: bool) -> None:
+        self._start = 0 if attend else self._filled
+
+    def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        if not self.is_initialized:
+            self._stores = [
+                new.new_empty(*new.shape[:2], self._room, new.shape[3]) for new in (key_states, value_states)
+            ]
+            self.is_initialized = True
+        start, self._filled = self._filled, self._filled + key_states.shape[2]
+        for store, new in zip(self._stores, (key_states, value_states), strict=True):
+            store[:, :, start : self._filled] = new
+        if start == self._start:
+            return key_states, value_states
+        keys, values = (store[:, :, : self._filled] for store in self._stores)
+        return keys, values
+
+    def get_seq_length(self) -> int:
+        return self._filled - self._start
 
 
-def prefill(
-    decoder: Decoder, embeddings: Tensor, positions: Ints, trie: Trie, tokens: list[Ints]
-) -> Prefilled:
-    cache = DynamicCache()
-    hidden = decoder.read_trie(embeddings, positions, trie, cache)
-    visible = np.zeros((len(tokens), len(trie)), dtype=bool)
-    for row, path in zip(visible, trie.paths, strict=True):
-        row[path] = True
-    last = np.array([path[-1] for path in trie.paths])
-    return Prefilled(cache, visible, hidden[decoder.tensor(last)], positions[..., last], tokens)
+class Decoding:
+    """Prompts that are read in passes and then answered together. `room` is for their tokens and the replies'."""
 
+    def __init__(self, decoder: Decoder, room: int) -> None:
+        self._decoder = decoder
+        self._layers = [_ReservedLayer(room) for _ in range(decoder.depth)]
+        self._cache = Cache(layers=list(self._layers))
+        # For each pass, by prompt: the nodes that it sees, and its last node's hidden state and position.
+        self._visible: list[Tensor] = []
+        self._hidden: list[Tensor] = []
+        self._positions: list[Ints] = []
+        self._prompts: list[Ints] = []
 
-def decode(
-    decoder: Decoder, passes: Sequence[Prefilled], max_new_tokens: int, stop_tokens: list[int]
-) -> list[list[int]]:
-    cache = DynamicCache()
-    for index, layers in enumerate(zip(*(one.cache.layers for one in passes), strict=True)):
-        keys = torch.cat([layer.keys for layer in layers], dim=-2)
-        cache.update(keys, torch.cat([layer.values for layer in layers], dim=-2), index)
-    visible = torch.block_diag(*(torch.from_numpy(one.visible) for one in passes)).numpy()
-    hidden = torch.cat([one.last_hidden for one in passes])
-    positions = np.concatenate([one.last_positions for one in passes], axis=-1)
-    prompts = [tokens for one in passes for tokens in one.tokens]
+    def read(self, embeddings: Tensor, positions: Ints, trie: Trie, prompts: list[Ints]) -> None:
+        for layer in self._layers:
+            layer.attend_to_past(False)
+        hidden = self._decoder.read_trie(embeddings, positions, trie, self._cache)
+        visible = np.zeros((len(prompts), len(trie)), dtype=bool)
+        for row, path in zip(visible, trie.paths, strict=True):
+            row[path] = True
+        last = np.array([path[-1] for path in trie.paths])
+        self._visible.append(torch.from_numpy(visible))
+        self._hidden.append(hidden[self._decoder.tensor(last)])
+        self._positions.append(positions[..., last])
+        self._prompts += prompts
 
-    replies: list[list[int]] = [[] for _ in prompts]
-    unfinished = np.arange(len(prompts))
-    for step in range(1, max_new_tokens + 1):
-        logits = decoder.logits(hidden)
-        if decoder.repetition_penalty != 1:
-            logits = _penalised(decoder, logits, [[*prompts[row], *replies[row]] for row in unfinished])
-        chosen = logits.argmax(-1).cpu().numpy()
-        for row, token in zip(unfinished, chosen.tolist(), strict=True):
-            replies[row].append(token)
-        going = np.flatnonzero(~np.isin(chosen, stop_tokens))
-        if not len(going) or step == max_new_tokens:
-            break
-        unfinished = unfinished[going]
-        visible = np.hstack([visible[going], np.eye(len(going), dtype=bool)])
-        hidden = decoder.read(decoder.embed(chosen[going]), positions[..., unfinished] + step, visible, cache)
-    return replies
+    def replies(self, max_new_tokens: int, stop_tokens: list[int]) -> list[list[int]]:
+        for layer in self._layers:
+            layer.attend_to_past(True)
+        decoder, prompts = self._decoder, self._prompts
+        visible, hidden = torch.block_diag(*self._visible).numpy(), torch.cat(self._hidden)
+        positions = np.concatenate(self._positions, axis=-1)
+
+        replies: list[list[int]] = [[] for _ in prompts]
+        unfinished = np.arange(len(prompts))
+        for step in range(1, max_new_tokens + 1):
+            logits = decoder.logits(hidden)
+            if decoder.repetition_penalty != 1:
+                logits = _penalised(decoder, logits, [[*prompts[row], *replies[row]] for row in unfinished])
+            chosen = logits.argmax(-1).cpu().numpy()
+            for row, token in zip(unfinished, chosen.tolist(), strict=True):
+                replies[row].append(token)
+            going = np.flatnonzero(~np.isin(chosen, stop_tokens))
+            if not len(going) or step == max_new_tokens:
+                break
+            unfinished = unfinished[going]
+            visible = np.hstack([visible[going], np.eye(len(going), dtype=bool)])
+            hidden = decoder.read(
+                decoder.embed(chosen[going]), positions[..., unfinished] + step, visible, self._cache
+            )
+        return replies
 
 
 def _penalised(decoder: Decoder, logits: Tensor, histories: list[list[int]]) -> Tensor:

@@ -9,22 +9,22 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from vsx_ray.data.record import Picture
 from vsx_ray.models.chat import Chat, Conversation, Exchange
 from vsx_ray.models.decoder import Decoder
-from vsx_ray.models.decoding import Prefilled, decode, prefill
+from vsx_ray.models.decoding import Decoding
 from vsx_ray.models.families.base import Family
 from vsx_ray.models.features import Features
-from vsx_ray.models.path import Path, answer_sums, runs
+from vsx_ray.models.footprint import PASSES_DECODED_TOGETHER, VOCABULARY_ROWS, PassSize
+from vsx_ray.models.path import ModelPath, answer_sums, runs
 from vsx_ray.models.trie import Ints, Trie, merge
-
-# Decoding is bound by reading the weights, so the prompts of several passes are decoded together.
-_PASSES_DECODED_TOGETHER = 8
 
 
 @dataclass(frozen=True)
 class Packed:
     trie: Trie
-    embeddings: Tensor
+    # In the order of their features' rows.
+    pictures: list[Picture]
     positions: Ints
     # Each conversation's own token ids.
     tokens: list[Ints]
@@ -35,33 +35,46 @@ def _text(exchange: Exchange) -> int:
     return len(exchange[0].tokens) + sum(answer.scored for answer in exchange[1:])
 
 
-class FastPath(Path):
+class FastPath(ModelPath):
+    decoded_together = PASSES_DECODED_TOGETHER
+
     def __init__(self, family: Family, chat: Chat, features: Features) -> None:
         super().__init__(family, chat)
         self.features, self.decoder = features, Decoder(family.model)
-        # Rows of logits held at once: 512 are 0.3 GB with Qwen's vocabulary.
-        self.vocabulary_rows: int | None = 512
+        self.vocabulary_rows: int | None = VOCABULARY_ROWS
 
     def tokens(self, conversation: Conversation) -> Ints:
-        pictures = [self.features.layout(picture).tokens for picture in conversation.prompt.pictures]
+        pictures = [self.features.tokens_of(picture).ids for picture in conversation.prompt.pictures]
         return self.family.expand(conversation.tokens, pictures)
 
     def length(self, conversation: Conversation) -> int:
         return len(self.tokens(conversation))
 
-    def cost(self, exchanges: Sequence[Exchange]) -> int:
-        pictures = {picture for exchange in exchanges for picture in exchange[0].prompt.pictures}
-        return sum(len(self.features.layout(picture).tokens) for picture in pictures) + sum(
-            map(_text, exchanges)
+    def size(self, exchanges: Sequence[Exchange]) -> PassSize:
+        # Prompts share a picture's tokens only if all that comes before it is the same too.
+        shown = {
+            parts[: index + 1]: self._picture_length(part)
+            for parts in (exchange[0].prompt.parts for exchange in exchanges)
+            for index, part in enumerate(parts)
+            if isinstance(part, Picture)
+        }
+        scored = sum(one.scored for exchange in exchanges for one in exchange)
+        return PassSize(
+            tokens=sum(shown.values()) + sum(map(_text, exchanges)),
+            span=max(self.length(max(exchange, key=lambda one: len(one.tokens))) for exchange in exchanges),
+            logits=min(scored, self.vocabulary_rows or scored),
+            encoded=sum(shown.values()) if self.features.live else max(shown.values(), default=0),
         )
 
-    def passes(self, exchanges: Sequence[Exchange], budget: int) -> list[slice]:
+    def _picture_length(self, picture: Picture) -> int:
+        return len(self.features.tokens_of(picture).ids)
+
+    def cut(self, exchanges: Sequence[Exchange], budget: int) -> list[slice]:
         # Each piece is a stretch of exchanges that read their pictures once.
         pieces: list[tuple[int, int]] = []
-        for _, same in itertools.groupby(exchanges, lambda exchange: exchange[0].prompt.pictures):
-            group = list(same)
-            texts = [_text(exchange) for exchange in group]
-            pictures = self.cost(group) - sum(texts)
+        for shown, same in itertools.groupby(exchanges, lambda exchange: exchange[0].prompt.pictures):
+            texts = [_text(exchange) for exchange in same]
+            pictures = sum(map(self._picture_length, set(shown)))
             # Splitting repeats the pictures, which only pays once the text outweighs them.
             for run in runs(texts, max(budget - pictures, pictures)):
                 pieces.append((run.stop - run.start, pictures + sum(texts[run])))
@@ -73,8 +86,8 @@ class FastPath(Path):
     def pack(self, conversations: Sequence[Conversation]) -> Packed:
         image_token = self.model.config.image_token_id
         pictures = dict.fromkeys(picture for one in conversations for picture in one.prompt.pictures)
-        features = [self.features.embeddings(picture) for picture in pictures]
-        bounds = itertools.pairwise([0, *itertools.accumulate(map(len, features))])
+        counts = [int((self.features.tokens_of(picture).ids == image_token).sum()) for picture in pictures]
+        bounds = itertools.pairwise([0, *itertools.accumulate(counts)])
         rows = {picture: np.arange(*bound) for picture, bound in zip(pictures, bounds, strict=True)}
 
         tokens = [self.tokens(conversation) for conversation in conversations]
@@ -88,20 +101,24 @@ class FastPath(Path):
             # Nothing is predicted from an answer's last token.
             fed = len(ids) - bool(conversation.scored)
             sequences.append(keys[:fed])
-            grids = [self.features.layout(picture).grid for picture in shown]
+            grids = [self.features.tokens_of(picture).grid for picture in shown]
             positions.append(self.family.positions(ids, grids)[..., :fed])
 
         trie = merge(sequences)
+        return Packed(trie, list(pictures), trie.spread(positions), tokens)
+
+    def _embed(self, packed: Packed) -> Tensor:
+        trie, features = packed.trie, [self.features.embeddings(picture) for picture in packed.pictures]
         embeddings = self.decoder.embed(trie.tokens.clip(min=0))
         if features:
             nodes = np.flatnonzero(trie.tokens < 0)
             seen = torch.cat(features)[self.decoder.tensor(-1 - trie.tokens[nodes])]
             embeddings = embeddings.index_copy(0, self.decoder.tensor(nodes), seen.to(embeddings.dtype))
-        return Packed(trie, embeddings, trie.spread(positions), tokens)
+        return embeddings
 
     def logprobs(self, conversations: Sequence[Conversation]) -> Tensor:
         packed = self.pack(conversations)
-        hidden = self.decoder.read_trie(packed.embeddings, packed.positions, packed.trie)
+        hidden = self.decoder.read_trie(self._embed(packed), packed.positions, packed.trie)
         paths = zip(conversations, packed.trie.paths, strict=True)
         predictors = np.concatenate([path[-one.scored :] for one, path in paths])
         targets = np.concatenate([one.tokens[-one.scored :] for one in conversations])
@@ -131,16 +148,10 @@ class FastPath(Path):
         return torch.cat(pieces)[tensor(np.argsort(np.concatenate(order)))]
 
     @torch.no_grad()
-    def generate(self, openings: Sequence[Conversation], max_new_tokens: int, budget: int) -> list[list[int]]:
-        passes = self.passes([[opening] for opening in openings], budget)
-        replies = []
-        for start in range(0, len(passes), _PASSES_DECODED_TOGETHER):
-            prompts = [
-                self._prefill(openings[run]) for run in passes[start : start + _PASSES_DECODED_TOGETHER]
-            ]
-            replies += decode(self.decoder, prompts, max_new_tokens, self.chat.stop_tokens)
-        return replies
-
-    def _prefill(self, openings: Sequence[Conversation]) -> Prefilled:
-        packed = self.pack(openings)
-        return prefill(self.decoder, packed.embeddings, packed.positions, packed.trie, packed.tokens)
+    def generate(self, passes: Sequence[Sequence[Conversation]], max_new_tokens: int) -> list[list[int]]:
+        packs = [self.pack(openings) for openings in passes]
+        room = sum(len(packed.trie) + len(packed.tokens) * (max_new_tokens - 1) for packed in packs)
+        decoding = Decoding(self.decoder, room)
+        for packed in packs:
+            decoding.read(self._embed(packed), packed.positions, packed.trie, packed.tokens)
+        return decoding.replies(max_new_tokens, self.chat.stop_tokens)

@@ -2,7 +2,7 @@
 
 import random
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -15,6 +15,7 @@ from torch import Tensor
 from vsx_ray.data.record import Picture
 from vsx_ray.models.chat import Chat
 from vsx_ray.models.families.base import Family
+from vsx_ray.models.memory import halving
 from vsx_ray.models.source import feature_file
 from vsx_ray.models.transfer import to_device
 from vsx_ray.models.trie import Ints
@@ -24,10 +25,10 @@ _PICTURES_IN_MEMORY = 64
 
 
 @dataclass(frozen=True)
-class Layout:
+class PictureTokens:
     """The tokens that stand for a picture, and what its positions depend on."""
 
-    tokens: Ints
+    ids: Ints
     grid: list[int]
 
 
@@ -39,32 +40,37 @@ class Features:
         self._folders = [folder] if folder else []
         if folder and not folder.is_local:
             self._folders.insert(0, Location.of(tempfile.gettempdir()) / "vsx-features" / folder.name)
-        self._layouts: dict[str, Layout] = {}
+        self._known: dict[str, PictureTokens] = {}
         self._stored = lru_cache(_PICTURES_IN_MEMORY)(self._read_or_encode)
 
     def encode_missing(
         self, pictures: Iterable[Picture], on_encoded: Callable[[], None] = lambda: None
     ) -> None:
         """Workers that need the same pictures share this work: each goes in its own order, and looks first."""
-        unseen = [picture for picture in set(pictures) if picture.key not in self._layouts]
+        unseen = [picture for picture in set(pictures) if picture.key not in self._known]
         random.SystemRandom().shuffle(unseen)
         for picture in unseen if self._folders and not self.live else []:
             if not feature_file(self._folders[-1], picture).exists():
-                self.layout(picture)
+                self.tokens_of(picture)
                 on_encoded()
 
-    def layout(self, picture: Picture) -> Layout:
-        if picture.key not in self._layouts:
-            entry = self._describe(self._chat.picture_inputs(picture)) if self.live else self._stored(picture)
-            self._layouts[picture.key] = Layout(
+    def tokens_of(self, picture: Picture) -> PictureTokens:
+        if picture.key not in self._known:
+            (entry,) = halving(self._entries, [picture], lambda one: f"the image {one.file}")
+            self._known[picture.key] = PictureTokens(
                 entry["tokens"].numpy().astype(np.int64), entry["grid"].tolist()
             )
-        return self._layouts[picture.key]
+        return self._known[picture.key]
 
     def embeddings(self, picture: Picture) -> Tensor:
         if self.live:
             return self._family.encode(self._chat.picture_inputs(picture))
         return to_device(self._stored(picture)["embeddings"], self._family.model.device)
+
+    def _entries(self, pictures: Sequence[Picture]) -> list[dict[str, Tensor]]:
+        if self.live:
+            return [self._describe(self._chat.picture_inputs(picture)) for picture in pictures]
+        return list(map(self._stored, pictures))
 
     def _describe(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         grid = torch.tensor(self._family.grid(inputs), dtype=torch.int64)

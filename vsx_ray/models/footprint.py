@@ -1,36 +1,190 @@
-"""Rough memory needs, from a model's config alone. Loads no torch."""
+"""The bytes that a worker needs: the one formula that sizes passes and places workers. Loads no torch."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import ceil
+from typing import Any, NamedTuple, Self
 
+from vsx_ray.config.model import ModelSettings
 from vsx_ray.config.train import TrainSettings
+from vsx_ray.models.architecture import Architecture, Stack
 from vsx_ray.models.source import Source
 
+# Passes are this long where memory allows; longer ones are no faster.
 PASS_TOKENS = {"cpu": 512, "cuda": 4096}
 # Evaluation keeps no activations, so it can read the weights half as often.
 EVALUATION_PASS_TOKENS = {device: 2 * tokens for device, tokens in PASS_TOKENS.items()}
-_LIBRARIES = 1.5e9
+# Decoding is bound by reading the weights, so the prompts of several passes are decoded together.
+PASSES_DECODED_TOGETHER = 8
+# Rows of logits held at once: 512 are 0.3 GB with Qwen's vocabulary.
+VOCABULARY_ROWS = 512
+# Queries in a tile of attention.
+TILE = 128
+# The share of a device's memory that a worker plans for. A CPU's also holds the system, Ray and the driver.
+USABLE = {"cpu": 0.8, "cuda": 0.95}
+# All that is not a tensor: the libraries, CUDA's context and the allocator's gaps.
+OVERHEAD = 1.5e9
+# Four bits, and a byte of scale for each 64 weights.
+_NF4_BYTES = 0.5 + 1 / 64
+# A LoRA weight, Adam's two moments, the step's gradient and one pass's gradient, all in fp32.
+_LORA_BYTES = 20
+_PAIR_BYTES = 4
 
 
-def _stack(config: dict[str, Any]) -> tuple[int, int, int]:
-    """Layers, width and feed-forward width. What a config leaves out is taken to be a 7B Llama's."""
-    width = config.get("embed_dim") or config.get("hidden_size", 4096)
-    inner = config.get("intermediate_size") or config.get("ffn_dim") or 3 * width
-    return config.get("num_hidden_layers") or config.get("depth", 32), width, inner
+class PassSize(NamedTuple):
+    tokens: int
+    # The longest conversation, which is the most keys that a token sees.
+    span: int
+    # Rows of logits held at once.
+    logits: int
+    # Image tokens that go through the vision tower at once.
+    encoded: int = 0
 
 
-def worker_bytes(source: Source, train: TrainSettings | None = None, tokens: int = 1024) -> float:
-    """Weights, and with `train` the LoRA state and a pass of `tokens` with activation checkpointing."""
-    text = source.config.get("text_config") or source.config
-    layers, width, inner = _stack(text)
-    vision_layers, vision_width, _ = _stack(source.config.get("vision_config") or {"depth": 0})
-    size = 4 if source.settings.weight_dtype == "float32" else 2
-    language = layers * width * (4 * width + 3 * inner)
-    rest = 2 * text.get("vocab_size", 32000) * width + 12 * vision_layers * vision_width**2
-    if train is None:
-        return _LIBRARIES + size * (language + rest)
-    base = language * (0.52 if source.settings.quantization == "nf4" else size) + size * rest
-    lora = layers * train.lora_rank * (11 * width + 3 * inner)
-    activations = tokens * size * (layers * width + 20 * width + 8 * inner) + 512 * 12 * text.get(
-        "vocab_size", 32000
+@dataclass(frozen=True)
+class Footprint:
+    """Each method gives the peak of a whole worker."""
+
+    model: Architecture
+    quantised: bool
+    # Bytes of an unquantised weight, and of a number that is computed with.
+    stored: int
+    computed: int
+    # Whether attention keeps each head's scores for the backward pass, as the unfused kernel does.
+    keeps_scores: bool = False
+
+    @classmethod
+    def of(cls, config: dict[str, Any], settings: ModelSettings, in_float32: bool) -> Self:
+        stored = 4 if settings.weight_dtype == "float32" else 2
+        return cls(Architecture.of(config), settings.quantization == "nf4", stored, 4 if in_float32 else 2)
+
+    def for_inference(self, memory: float) -> Self:
+        """With the weights unpacked to the type that is computed in, if that leaves room for long passes."""
+        unpacked = replace(self, quantised=False, stored=self.computed)
+        return unpacked if unpacked.idle() <= 0.7 * memory else self
+
+    def idle(self) -> float:
+        model = self.model
+        language = model.language.weights * (_NF4_BYTES if self.quantised else self.stored)
+        embeddings = model.embedding_weights * (self.computed + (0 if model.tied else self.stored))
+        return OVERHEAD + language + embeddings + model.vision_weights * self.stored
+
+    def scoring(self, size: PassSize) -> float:
+        """One pass without gradients."""
+        logits = size.logits * self.model.vocabulary * 8 + size.tokens * self._hidden(2)
+        return self.idle() + max(self._reading(size), logits)
+
+    def decoding(self, passes: Sequence[PassSize], prompts: int, new_tokens: int) -> float:
+        """Prompts that are read in these passes, and then answered together."""
+        language = self.model.language
+        cached = sum(size.tokens for size in passes) + prompts * new_tokens
+        span = max(size.span for size in passes) + new_tokens
+        keys_and_values = 2 * language.key_width * self.computed
+        # Each tile of queries gathers its own copy of one layer's keys and values.
+        gathered = min(prompts, ceil(2 * cached / TILE)) * span * keys_and_values
+        step = prompts * self.model.vocabulary * 4 + max(gathered, prompts * self.model.vocabulary * 8)
+        cache = cached * language.layers * keys_and_values
+        return self.idle() + cache + max(*map(self._reading, passes), step + self._unpacked_matrix())
+
+    def training(self, size: PassSize, train: TrainSettings, recompute: bool) -> float:
+        """One pass with gradients. With `recompute`, each layer keeps only its input."""
+        model, language, rank = self.model, self.model.language, train.lora_rank
+        stacks = [(language, size.tokens, self._tiles(size, kept=True))]
+        lora = language.lora_weights(rank) if "language" in train.lora_targets else 0
+        if "vision" in train.lora_targets:
+            stacks.append((model.vision, size.encoded * model.patches_per_token, 0))
+            lora += model.vision.lora_weights(rank)
+        kept = working = 0.0
+        for stack, tokens, tiles in stacks:
+            layer = tokens * self._kept(stack, train) + tiles
+            if self.computed == 2:  # the LoRA weights' bf16 copies
+                layer += 2 * stack.lora_weights(rank) / stack.layers
+            kept += stack.layers * (tokens * stack.width * self.computed if recompute else layer)
+            gradients = tokens * (2 * stack.inner + 2 * stack.width) * self.computed
+            working = max(working, recompute * layer + gradients + self._unpacked_matrix())
+        logits = size.logits * model.vocabulary * 12
+        return self.idle() + _LORA_BYTES * lora + max(kept + max(working, logits), self._reading(size))
+
+    def _hidden(self, copies: int) -> int:
+        return copies * self.model.language.width * self.computed
+
+    def _reading(self, size: PassSize) -> float:
+        """What the busiest layer holds without gradients."""
+        language = self.model.language
+        attention = size.tokens * 4 * language.query_width * self.computed + self._tiles(size, kept=False)
+        layer = max(size.tokens * self._feed_forward(language), attention) + self._unpacked_matrix()
+        # Before the layers run, every pair of tokens is marked as visible or not.
+        return max(layer + size.tokens * self._hidden(4), self._encoding(size), _PAIR_BYTES * size.tokens**2)
+
+    def _encoding(self, size: PassSize) -> float:
+        vision = self.model.vision
+        patches = size.encoded * self.model.patches_per_token
+        return patches * (self._feed_forward(vision) + 4 * vision.width * self.computed)
+
+    def _feed_forward(self, stack: Stack) -> int:
+        return (3 if stack.gated else 2) * stack.inner * self.computed
+
+    def _tiles(self, size: PassSize, kept: bool) -> float:
+        """One layer's keys and values as tiles gather them, with their masks or scores."""
+        language = self.model.language
+        rows = language.heads if kept and self.keeps_scores else language.heads // language.key_heads
+        seen = min(size.tokens, size.span + TILE)
+        return ceil(size.tokens / TILE) * seen * (2 * language.key_width + rows * TILE) * self.computed
+
+    def _kept(self, stack: Stack, train: TrainSettings) -> int:
+        """What one layer keeps of one token for the backward pass."""
+        numbers = 2 * stack.width + 3 * stack.query_width + (4 if stack.gated else 2) * stack.inner
+        numbers += len(stack.matrices) * train.lora_rank
+        if train.lora_dropout:  # each matrix then has its own copy of its input, and a mask
+            numbers += 2 * (len(stack.matrices) - 2) * stack.width + stack.inner
+        # Both norms keep their input in fp32.
+        return numbers * self.computed + 2 * 4 * stack.width
+
+    def _unpacked_matrix(self) -> int:
+        """A product with a packed or narrow matrix makes a copy of it first."""
+        copies = self.quantised * self.stored + (self.computed > self.stored) * self.computed
+        return self.model.language.width * self.model.language.inner * copies
+
+
+def worker_bytes(
+    source: Source,
+    train: TrainSettings | None = None,
+    pass_tokens: int | None = None,
+    device: str = "cuda",
+    memory: float = 24e9,
+    span: int = 1024,
+) -> float:
+    """The planned peak of training or, without `train`, of evaluation, on a device with this much memory.
+
+    `span` is the longest question, with its pictures. The result is over `memory` if one such does not fit.
+    """
+    # Only a worker can tell whether its CPU computes in bf16.
+    dtype = source.settings.dtype
+    footprint = Footprint.of(
+        source.config, source.settings, dtype == "float32" or (dtype, device) == ("auto", "cpu")
     )
-    return _LIBRARIES + base + 20 * lora + activations
+    usable = USABLE[device] * memory
+    if train:
+        peaks = [
+            footprint.training(
+                PassSize(tokens, span, min(tokens // 2, VOCABULARY_ROWS), span), train, recompute
+            )
+            for tokens in _halves(pass_tokens or PASS_TOKENS[device], span)
+            for recompute in (False, True)
+        ]
+    else:
+        footprint, longest = footprint.for_inference(usable), pass_tokens or EVALUATION_PASS_TOKENS[device]
+        peaks = []
+        for cached in _halves(PASSES_DECODED_TOGETHER * longest, span):
+            size = PassSize(min(cached, max(longest, span)), span, VOCABULARY_ROWS, span)
+            # About two questions a picture, with short replies.
+            decoding = footprint.decoding([size] * (cached // size.tokens), 2 * cached // span, 32)
+            peaks.append(max(footprint.scoring(size), decoding))
+    return next((peak for peak in peaks if peak <= usable), peaks[-1])
+
+
+def _halves(largest: int, smallest: int) -> Iterator[int]:
+    while largest > smallest:
+        yield largest
+        largest //= 2
+    yield smallest

@@ -3,25 +3,31 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import torch
 from peft.tuners.lora import LoraLayer
+from torch import Tensor
 
 from vsx_ray.config.model import ModelSettings
+from vsx_ray.config.train import TrainSettings
 from vsx_ray.data.record import Picture
 from vsx_ray.models import attention, decoding, fused, precision
 from vsx_ray.models.adapters import read_adapter
-from vsx_ray.models.chat import Chat
+from vsx_ray.models.chat import Chat, Conversation, Exchange
 from vsx_ray.models.families import family_of
 from vsx_ray.models.fast import FastPath
 from vsx_ray.models.features import Features
-from vsx_ray.models.footprint import EVALUATION_PASS_TOKENS
+from vsx_ray.models.footprint import EVALUATION_PASS_TOKENS, Footprint
 from vsx_ray.models.interface import Completion, Continuations, Likelihood, Prompt
-from vsx_ray.models.loading import dequantise, language_layers, load_processor, load_weights
-from vsx_ray.models.path import Path
+from vsx_ray.models.loading import dequantise, load_processor, load_weights
+from vsx_ray.models.memory import halving, has_free, usable_memory
+from vsx_ray.models.path import ModelPath
 from vsx_ray.models.plain import PlainPath
-from vsx_ray.models.probe import objection
+from vsx_ray.models.probe import reason_for_plain_path
 from vsx_ray.models.source import Source, probe_file, resolve
 from vsx_ray.storage import Location
 
@@ -39,9 +45,13 @@ class LocalModel:
         """`dtype` is the type to compute in."""
         self.model, self.source, self.dtype = model, source, dtype
         self.arithmetic = precision.arithmetic(model.device, dtype)
-        self._widens = dtype != getattr(torch, source.settings.weight_dtype)
-        if self._widens:
-            precision.compute_in_float32(model, language_layers(model).values())
+        if dtype != getattr(torch, source.settings.weight_dtype):
+            precision.compute_in_float32(model)
+        self.footprint = replace(
+            Footprint.of(model.config.to_dict(), source.settings, dtype == torch.float32),
+            keeps_scores=attention.is_unfused(model.device, dtype),
+        )
+        self.memory = usable_memory(model.device)
         self.family = family_of(model.config.model_type)(model, processor)
         self.chat = Chat(self.family, options, cache)
         folder = source.features(cache) if cache else None
@@ -51,10 +61,10 @@ class LocalModel:
                 fused.fuse_norms(model.get_decoder())
         self.features = Features(self.family, self.chat, folder)
         self.plain = PlainPath(self.family, self.chat)
-        self.plain_reason = (
-            self._objection(folder) if source.settings.fast_path else "model.fast_path is false"
+        self.plain_reason = self._probe(folder) if source.settings.fast_path else "model.fast_path is false"
+        self.path: ModelPath = (
+            self.plain if self.plain_reason else FastPath(self.family, self.chat, self.features)
         )
-        self.path: Path = self.plain if self.plain_reason else FastPath(self.family, self.chat, self.features)
         if self.plain_reason and source.settings.fast_path:
             logging.getLogger(__name__).warning(
                 "%s takes the plain path: %s.", source.name, self.plain_reason
@@ -81,17 +91,19 @@ class LocalModel:
     @classmethod
     def for_inference(cls, source: Source, cache: Location | None, device: torch.device) -> "LocalModel":
         loaded = cls.load(source, cache, device)
-        if source.settings.quantization == "nf4" and _has_room_in_full_width(loaded.model):
+        packed, loaded.footprint = loaded.footprint, loaded.footprint.for_inference(loaded.memory)
+        # On a CPU, packed and unpacked weights give the same bits.
+        if loaded.footprint != packed and has_free(device, loaded.footprint.idle() - packed.idle()):
             dequantise(loaded.model)
-        if loaded._widens:
-            precision.compute_in_float32(loaded.model, ())
+            if loaded.dtype == torch.float32:
+                precision.widen(loaded.model.parameters())
         return loaded
 
-    def _objection(self, folder: Location | None) -> str | None:
+    def _probe(self, folder: Location | None) -> str | None:
         memo = probe_file(folder) if folder else None
         if memo and (verdict := memo.read_cached_record()):
             return verdict["objection"]
-        found = objection(self.family, self.chat)
+        found = reason_for_plain_path(self.family, self.chat)
         if memo:
             memo.write_record({"objection": found})
         return found
@@ -146,36 +158,56 @@ class LocalModel:
             for dropout in dropouts:
                 dropout.eval()
 
+    def training_bytes(self, exchanges: Sequence[Exchange], train: TrainSettings, recompute: bool) -> float:
+        """This worker's planned peak with these in one training pass, to be held against `memory`."""
+        return self.footprint.training(self.path.size(exchanges), train, recompute)
+
     @torch.no_grad()
     def likelihoods(self, batch: Sequence[Continuations]) -> list[list[Likelihood]]:
         exchanges = [self.chat.exchange(item) for item in batch]
         self.path.refuse_overlong(exchanges, self.source.settings.max_tokens)
+
+        def fits(part: Sequence[Exchange]) -> bool:
+            return self.footprint.scoring(self.path.size(part)) <= self.memory
+
+        def score(part: Sequence[Exchange]) -> list[Tensor]:
+            return [self.path.logprobs([conversation for exchange in part for conversation in exchange])]
+
         with self.autocast():
             passes = [
-                self.path.logprobs([conversation for exchange in exchanges[run] for conversation in exchange])
-                for run in self.path.passes(exchanges, self.pass_tokens)
+                logprobs
+                for run in self.path.passes(exchanges, self.pass_tokens, fits)
+                for logprobs in halving(score, exchanges[run], lambda exchange: exchange[0].prompt.id)
             ]
         sums = (value for logprobs in passes for value in logprobs.tolist())
         return [[Likelihood(next(sums), one.scored) for one in exchange] for exchange in exchanges]
 
     @torch.no_grad()
     def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[Completion]:
-        openings = [self.chat.opening(prompt) for prompt in prompts]
+        openings = [[self.chat.opening(prompt)] for prompt in prompts]
         path = self.path if decoding.reproduces(self.model.generation_config) else self.plain
-        path.refuse_overlong(
-            [[opening] for opening in openings], self.source.settings.max_tokens, max_new_tokens
-        )
+        path.refuse_overlong(openings, self.source.settings.max_tokens, max_new_tokens)
+
+        def fit(passes: Sequence[Sequence[Exchange]]) -> bool:
+            sizes, count = [path.size(part) for part in passes], sum(map(len, passes))
+            return self.footprint.decoding(sizes, count, max_new_tokens) <= self.memory
+
+        def reply(numbered: Sequence[tuple[int, Conversation]]) -> list[list[int]]:
+            passes = [[one for _, one in same] for _, same in groupby(numbered, itemgetter(0))]
+            return path.generate(passes, max_new_tokens)
+
+        groups: list[list[Sequence[Exchange]]] = []
+        for run in path.passes(openings, self.pass_tokens, lambda part: fit([part])):
+            if groups and len(groups[-1]) < path.decoded_together and fit([*groups[-1], openings[run]]):
+                groups[-1].append(openings[run])
+            else:
+                groups.append([openings[run]])
+        replies = []
         with self.autocast():
-            return [
-                self.chat.decode(reply) for reply in path.generate(openings, max_new_tokens, self.pass_tokens)
-            ]
-
-
-def _has_room_in_full_width(model: Any) -> bool:
-    if model.device.type != "cuda":
-        return True
-    free, _ = torch.cuda.mem_get_info(model.device)
-    return model.num_parameters() * model.dtype.itemsize < 0.6 * free
+            for group in groups:
+                numbered = [(number, one) for number, part in enumerate(group) for (one,) in part]
+                replies += halving(reply, numbered, lambda entry: entry[1].prompt.id)
+        return [self.chat.decode(tokens) for tokens in replies]
 
 
 def best_device() -> torch.device:

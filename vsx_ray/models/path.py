@@ -1,7 +1,8 @@
 """What the fast and the plain path have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -9,9 +10,17 @@ from torch import Tensor
 from vsx_ray.errors import VsxError, some
 from vsx_ray.models.chat import Chat, Conversation, Exchange
 from vsx_ray.models.families.base import Family
+from vsx_ray.models.footprint import PassSize
+
+Fits = Callable[[Sequence[Exchange]], bool]
 
 
-class Path(ABC):
+class ModelPath(ABC):
+    """A way to run conversations through the model."""
+
+    # How many passes' prompts `generate` may decode together.
+    decoded_together: ClassVar[int] = 1
+
     def __init__(self, family: Family, chat: Chat) -> None:
         self.family, self.chat, self.model = family, chat, family.model
 
@@ -20,20 +29,34 @@ class Path(ABC):
         """Its token count, pictures included."""
 
     @abstractmethod
-    def cost(self, exchanges: Sequence[Exchange]) -> int:
-        """About how many tokens one pass over these runs."""
+    def size(self, exchanges: Sequence[Exchange]) -> PassSize:
+        """What decides the memory of one pass over these."""
 
     @abstractmethod
-    def passes(self, exchanges: Sequence[Exchange], budget: int) -> list[slice]:
-        """Runs of exchanges that fit about `budget` tokens each. An exchange is never split."""
+    def cut(self, exchanges: Sequence[Exchange], budget: int) -> list[slice]:
+        """Runs of exchanges of about `budget` tokens each."""
 
     @abstractmethod
     def logprobs(self, conversations: Sequence[Conversation]) -> Tensor:
         """The summed log-prob of each conversation's scored tokens, in one pass."""
 
     @abstractmethod
-    def generate(self, openings: Sequence[Conversation], max_new_tokens: int, budget: int) -> list[list[int]]:
-        """The greedy tokens after each opening. What follows a stop token has no meaning."""
+    def generate(self, passes: Sequence[Sequence[Conversation]], max_new_tokens: int) -> list[list[int]]:
+        """The greedy tokens after each opening, all decoded together. What follows a stop token has no meaning."""
+
+    def cost(self, exchanges: Sequence[Exchange]) -> int:
+        return self.size(exchanges).tokens
+
+    def passes(self, exchanges: Sequence[Exchange], budget: int, fits: Fits = lambda _: True) -> list[slice]:
+        """Runs of about `budget` tokens, each halved until it fits. An exchange is never split."""
+
+        def fitting(run: slice) -> list[slice]:
+            middle = (run.start + run.stop) // 2
+            if middle == run.start or fits(exchanges[run]):
+                return [run]
+            return fitting(slice(run.start, middle)) + fitting(slice(middle, run.stop))
+
+        return [part for run in self.cut(exchanges, budget) for part in fitting(run)]
 
     def refuse_overlong(self, exchanges: Sequence[Exchange], max_tokens: int, reply_tokens: int = 0) -> None:
         context = getattr(self.model.config.get_text_config(), "max_position_embeddings", max_tokens)

@@ -10,10 +10,11 @@ from torch import Tensor
 from vsx_ray.errors import VsxError
 from vsx_ray.models.chat import Chat, Conversation, Exchange
 from vsx_ray.models.families.base import Family
-from vsx_ray.models.path import Path, answer_sums, runs
+from vsx_ray.models.footprint import PassSize
+from vsx_ray.models.path import ModelPath, answer_sums, runs
 
 
-class PlainPath(Path):
+class PlainPath(ModelPath):
     def __init__(self, family: Family, chat: Chat) -> None:
         super().__init__(family, chat)
         self._picture_tokens: dict[tuple[str, ...], int] = {}
@@ -26,11 +27,18 @@ class PlainPath(Path):
             self._picture_tokens[pictures] = whole - len(conversation.tokens)
         return self._picture_tokens[pictures] + len(conversation.tokens)
 
-    def cost(self, exchanges: Sequence[Exchange]) -> int:
-        return sum(self.length(conversation) for exchange in exchanges for conversation in exchange)
+    def size(self, exchanges: Sequence[Exchange]) -> PassSize:
+        conversations = [conversation for exchange in exchanges for conversation in exchange]
+        lengths = [self.length(one) for one in conversations]
+        unscored = min(length - one.scored for one, length in zip(conversations, lengths, strict=True))
+        rows, span = len(conversations), max(lengths)
+        # Logits run from the first scored column of any row to the end of all.
+        logits = rows * (span - unscored + 1 if self._trims_logits else span)
+        encoded = sum(lengths) - sum(len(one.tokens) for one in conversations)
+        return PassSize(rows * span, span, logits, encoded)
 
-    def passes(self, exchanges: Sequence[Exchange], budget: int) -> list[slice]:
-        return runs([self.cost([exchange]) for exchange in exchanges], budget)
+    def cut(self, exchanges: Sequence[Exchange], budget: int) -> list[slice]:
+        return runs([sum(map(self.length, exchange)) for exchange in exchanges], budget)
 
     def logprobs(self, conversations: Sequence[Conversation]) -> Tensor:
         inputs = self.chat.inputs(conversations)
@@ -51,18 +59,17 @@ class PlainPath(Path):
         return answer_sums(predicting.log_softmax(-1).gather(1, targets[:, None])[:, 0], conversations)
 
     @torch.no_grad()
-    def generate(self, openings: Sequence[Conversation], max_new_tokens: int, budget: int) -> list[list[int]]:
-        replies = []
-        for run in runs([self.length(opening) for opening in openings], budget):
-            inputs = self.chat.inputs(openings[run], padding_side="left")
-            output = self.model.generate(
-                **inputs,
-                do_sample=False,
-                num_beams=1,
-                max_new_tokens=max_new_tokens,
-                # Stated, because BLIP-2 would take these from its inner language model instead.
-                eos_token_id=self.chat.stop_tokens,
-                repetition_penalty=self.model.generation_config.repetition_penalty or 1.0,
-            )
-            replies += output[:, inputs["input_ids"].shape[1] :].tolist()
-        return replies
+    def generate(self, passes: Sequence[Sequence[Conversation]], max_new_tokens: int) -> list[list[int]]:
+        inputs = self.chat.inputs(
+            [opening for openings in passes for opening in openings], padding_side="left"
+        )
+        output = self.model.generate(
+            **inputs,
+            do_sample=False,
+            num_beams=1,
+            max_new_tokens=max_new_tokens,
+            # Stated, because BLIP-2 would take these from its inner language model instead.
+            eos_token_id=self.chat.stop_tokens,
+            repetition_penalty=self.model.generation_config.repetition_penalty or 1.0,
+        )
+        return output[:, inputs["input_ids"].shape[1] :].tolist()

@@ -40,18 +40,29 @@ def arithmetic(device: torch.device, dtype: torch.dtype) -> str:
     return f"{name}, {str(dtype).removeprefix('torch.')}"
 
 
-def compute_in_float32(model: nn.Module, narrow_layers: Iterable[nn.Module]) -> None:
+def compute_in_float32(model: Any) -> None:
     """Makes a bf16 model compute in fp32, with the same values in its weights.
 
-    `narrow_layers` are linear layers that keep their weights in bf16 or NF4 and widen them for each product.
-    A 7B language model would otherwise take 26 GB.
+    Its matrices stay in bf16 or NF4 and are widened for each product: in fp32, a 7B model takes over 30 GB.
     """
+    # Inputs are cast to the type of a model's first weight. The head is too large to widen in every pass.
+    wide = {next(model.parameters()), model.get_output_embeddings().weight}
     narrow = set()
-    for layer in narrow_layers:
-        layer.forward = partial(_widening_linear, layer)
-        narrow.add(layer.weight)
-    for tensor in (*model.parameters(), *model.buffers()):
-        if tensor not in narrow and tensor.dtype == torch.bfloat16:
+    for layer in model.modules():
+        if getattr(layer, "weight", None) in wide:
+            continue
+        if type(layer) is nn.Linear or hasattr(layer, "quant_state"):
+            layer.forward = partial(_widening_linear, layer)
+            narrow.add(layer.weight)
+        elif type(layer) is nn.Embedding and layer is model.get_input_embeddings():
+            layer.register_forward_hook(lambda _, __, rows: rows.float())
+            narrow.add(layer.weight)
+    widen(tensor for tensor in (*model.parameters(), *model.buffers()) if tensor not in narrow)
+
+
+def widen(tensors: Iterable[Tensor]) -> None:
+    for tensor in tensors:
+        if tensor.dtype == torch.bfloat16:
             tensor.data = tensor.data.float()
 
 
@@ -65,7 +76,7 @@ def weight_values(layer: Any) -> Tensor:
 
 
 def _widening_linear(layer: nn.Module, inputs: Tensor) -> Tensor:
-    return _WideningProduct.apply(inputs, layer)
+    return _WideningProduct.apply(inputs.float(), layer)
 
 
 class _WideningProduct(torch.autograd.Function):

@@ -26,7 +26,7 @@ from vsx_ray.storage import Location
 TOLERANCE = 2e-4
 
 
-def objection(family: Family, chat: Chat) -> str | None:
+def reason_for_plain_path(family: Family, chat: Chat) -> str | None:
     """Why this model needs the plain path, or None if it does not."""
     if not family.model_types:
         return f"{family.model.config.model_type} is not one of the families with a fast path"

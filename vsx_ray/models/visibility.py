@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.attention.flex_attention import BlockMask, create_block_mask
 
+from vsx_ray.models.footprint import TILE
 from vsx_ray.models.transfer import to_device
 from vsx_ray.models.trie import Ints
 
 Bools = NDArray[np.bool_]
-_BLOCK = 128
 # Fused kernels want aligned rows, and CPU kernels are built anew for each shape.
 _ALIGNMENT = 32
 
@@ -29,12 +29,12 @@ def additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def ancestor_blocks(ends: Tensor) -> BlockMask:
-    padded = nn.functional.pad(ends, (0, -len(ends) % _BLOCK))
+    padded = nn.functional.pad(ends, (0, -len(ends) % TILE))
 
     def sees(batch: Tensor, head: Tensor, node: Tensor, other: Tensor) -> Tensor:
         return (other <= node) & (node < padded[other])
 
-    return create_block_mask(sees, None, None, len(ends), len(ends), ends.device, _BLOCK)
+    return create_block_mask(sees, None, None, len(ends), len(ends), ends.device, TILE)
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Tiles:
     def of(cls, visible: Bools, like: Tensor) -> "Tiles":
         queries, keys = visible.shape
         # In decoding, one query stands for a whole prompt, and its neighbours see other keys.
-        height = min(max(_BLOCK * queries // keys, 1), queries)
+        height = min(max(TILE * queries // keys, 1), queries)
         tiled = np.pad(visible, ((0, -queries % height), (0, 0)), "edge").reshape(-1, height, keys)
         seen = [np.flatnonzero(columns) for columns in tiled.max(axis=1)]
         width = max(map(len, seen))

@@ -1,0 +1,101 @@
+"""A model's dimensions, from its config.json alone. Loads no torch."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+# A config.json leaves out what equals its class's default. These are layers, width and feed-forward width.
+_LLAMA = (32, 4096, 11008)
+_CLIP = (24, 1024, 4096)
+_OTHER_TOWERS = {
+    "blip-2": (39, 1408, 6144),
+    "idefics3": (12, 1152, 3072),
+    "smolvlm": (12, 1152, 3072),
+    "qwen2_vl": (32, 1280, 5120),
+    "qwen2_5_vl": (32, 1280, 3420),
+}
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A transformer's layers."""
+
+    layers: int
+    width: int
+    inner: int
+    # Whether the feed-forward part has a gate, and so three matrices.
+    gated: bool
+    heads: int
+    key_heads: int
+    head_width: int
+
+    @classmethod
+    def of(cls, config: dict[str, Any], defaults: tuple[int, int, int], gated: bool) -> Self:
+        def first(*names: str) -> Any:
+            return next((config[name] for name in names if config.get(name)), None)
+
+        width = first("embed_dim", "hidden_size") or defaults[1]
+        heads = first("num_attention_heads", "num_heads") or 32
+        return cls(
+            layers=first("num_hidden_layers", "depth") or defaults[0],
+            width=width,
+            inner=first("intermediate_size", "ffn_dim") or width * config.get("mlp_ratio", 0) or defaults[2],
+            gated=gated,
+            heads=heads,
+            key_heads=first("num_key_value_heads") or heads,
+            head_width=first("head_dim") or width // heads,
+        )
+
+    @property
+    def query_width(self) -> int:
+        return self.heads * self.head_width
+
+    @property
+    def key_width(self) -> int:
+        return self.key_heads * self.head_width
+
+    @property
+    def matrices(self) -> list[int]:
+        """One layer's matrices. Each has `width` on one side, and this is its other."""
+        return [self.query_width, self.key_width] * 2 + [self.inner] * (3 if self.gated else 2)
+
+    @property
+    def weights(self) -> int:
+        return self.layers * self.width * sum(self.matrices)
+
+    def lora_weights(self, rank: int) -> int:
+        return self.layers * rank * sum(self.width + side for side in self.matrices)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    language: Stack
+    vision: Stack
+    vocabulary: int
+    # Whether the embeddings are also the projection to the vocabulary.
+    tied: bool
+    patches_per_token: int
+
+    @classmethod
+    def of(cls, config: dict[str, Any]) -> Self:
+        """An empty config gives LLaVA-1.5-7B."""
+        kind, text = config.get("model_type", ""), config.get("text_config") or config
+        vision = config.get("vision_config") or {}
+        is_opt = text.get("model_type") == "opt"
+        merged = config.get("scale_factor") or vision.get("spatial_merge_size")
+        return cls(
+            language=Stack.of(text, _LLAMA, gated=not is_opt),
+            vision=Stack.of(vision, _OTHER_TOWERS.get(kind, _CLIP), gated=kind == "qwen2_5_vl"),
+            vocabulary=text.get("vocab_size", 32000),
+            tied=text.get("tie_word_embeddings", is_opt) and config.get("tie_word_embeddings", True),
+            patches_per_token=round((merged or 1 / config.get("downsample_ratio", 1)) ** 2),
+        )
+
+    @property
+    def embedding_weights(self) -> int:
+        return self.vocabulary * self.language.width
+
+    @property
+    def vision_weights(self) -> int:
+        """The tower's, and a projector of two layers."""
+        width = self.language.width
+        return self.vision.weights + width * (self.vision.width * self.patches_per_token + width)
