@@ -108,7 +108,7 @@ def test_a_new_sensor_goes_from_raw_arrays_to_a_sweep_file(tmp_path):
     [
         (["--ignore", "dgo"], "Did you mean 'dog'"),
         (["--rename", "dog"], "joined by `=`"),
-        (["--format", "yolov8"], "Did you mean 'yolo'"),
+        (["--format", "yolov8"], "The formats are voc, coco, yolo"),
         (["--format", "voc"], "has voc labels"),
         (["--k", 20], "lower --k"),
         (["--min-side", 500], "No image can be used"),

@@ -74,7 +74,7 @@ def test_a_display_rule_survives_json():
     ("block", "message"),
     [
         ("{sar: {display: {colormap: infreno}}}", "Did you mean 'inferno'"),
-        ("{sar: {display: {colourmap: x}}}", r"sensors\.sar\.display\.colourmap: unknown key.*colormap"),
+        ("{sar: {display: {colourmap: x}}}", r"unknown key sensors\.sar\.display\.colourmap.*colormap"),
         ("{sar: {display: {range: [5, 1]}}}", "invert: true"),
         ("{sar: {display: {range: [0, 1], scale: log}}}", "above 0"),
         ("{sar: {display: {bands: [1, 2]}}}", "one band, or three"),
@@ -82,7 +82,7 @@ def test_a_display_rule_survives_json():
         ("{sar: {aliases: [X-ray]}}", "already means xray"),
         ("{xray: {}, X-ray: {}}", "the same sensor"),
         ("{All: {}}", "every sensor"),
-        ("{sar: [}", "line 2: not YAML"),
+        ("{sar: [}", "not valid YAML: line 2"),
     ],
 )
 def test_bad_declarations(declare, block, message):

@@ -11,7 +11,7 @@ import inflection
 from vsx_ray.build.labels.annotation import Annotation, Box
 from vsx_ray.data.cells import text_of
 from vsx_ray.data.names import fold
-from vsx_ray.errors import VsxError, nearest, some
+from vsx_ray.errors import VsxError, did_you_mean, some
 
 # By convention these mark a region that may hold anything, not a kind of object.
 UNCLEAR = {"dontcare", "ignore", "ignored", "ignoreregion", "ignoredregion", "ignoredregions"}
@@ -76,7 +76,10 @@ class Vocabulary:
         ]
         for name in [*rename, *ignore, *(set(partial) - {"all"})]:
             if fold(name) not in map(fold, known):
-                raise VsxError(f"No label has the class '{name}'. Did you mean '{nearest(name, known)}'?")
+                advice = (
+                    did_you_mean(name, known, quote=True) or f" The classes are {some(sorted(labels), 20)}."
+                )
+                raise VsxError(f"No label has the class '{name}'.{advice}")
         # One word per class, so that `Car` and `CAR` are never counted apart.
         self._words: dict[str, str] = {}
         self.names = {label: self._word(label) for label in sorted(labels)}

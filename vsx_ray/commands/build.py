@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from vsx_ray.errors import VsxError, nearest
+from vsx_ray.errors import VsxError
 from vsx_ray.progress import plain_console, showing
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def command(
     if not writer and (endpoint or writer_option or task):
         raise VsxError("--endpoint, --writer-option and --task need --writer, the name of a model.")
     if label_format and label_format.lower() not in FORMATS:
-        raise VsxError(f"Unknown --format '{label_format}'. Did you mean '{nearest(label_format, FORMATS)}'?")
+        raise VsxError(f"Unknown --format '{label_format}'. The formats are {', '.join(FORMATS)}.")
     if not 0 <= test_share <= 1:
         raise VsxError("--test-share must be between 0 and 1.")
     options = _pairs("--writer-option", writer_option) | ({"endpoint.url": endpoint} if endpoint else {})

@@ -29,7 +29,7 @@ def command(
     if source == target or (target.is_local and Path(source.uri).resolve() == Path(target.uri).resolve()):
         raise VsxError(f"{output} is the sensor file itself; writing there would lose its readings")
     known = Sensors.from_file(sensors)
-    picture, note = render_content(read_file(source), known[sensor].display, image)
+    picture, note, _ = render_content(read_file(source), known[sensor].display, image)
 
     png = io.BytesIO()
     picture.save(png, "PNG")

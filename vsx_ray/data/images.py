@@ -10,6 +10,7 @@ from vsx_ray.data.levels import Readings, show_picture, show_readings
 from vsx_ray.data.limits import MAX_IMAGE_BYTES
 from vsx_ray.data.record import Picture
 from vsx_ray.errors import VsxError
+from vsx_ray.identity import pixel_key
 from vsx_ray.storage import Location, digest
 
 # Raise this whenever the same file and display rule would give other pixels or another fingerprint.
@@ -22,6 +23,10 @@ class Rendering(NamedTuple):
     note: str
     # How the file's stored pixels were turned upright, as in EXIF. 1 is not at all.
     orientation: int
+
+    @property
+    def key(self) -> str:
+        return pixel_key(self.image)
 
 
 def render(picture: Picture) -> Image.Image:
@@ -63,10 +68,6 @@ def render_content(content: bytes, display: Display, name: str) -> Rendering:
     # Processors apply EXIF rotation again if they find it, and served models must not get GPS tags.
     image.info.clear()
     return Rendering(image, note, decoded.orientation if decoded.orientation in range(2, 9) else 1)
-
-
-def pixel_key(image: Image.Image) -> str:
-    return digest(b"%dx%d " % image.size + image.tobytes())
 
 
 def _decode(content: bytes, display: Display) -> FinishedPicture | Readings:

@@ -8,15 +8,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from typing import NamedTuple
 
-import PIL
 from PIL import Image
 
 from vsx_ray.config.sensors import Display
 from vsx_ray.data.fingerprints import fingerprint
-from vsx_ray.data.images import READER_VERSION, Rendering, pixel_key, read_file, render_content, rendering
+from vsx_ray.data.images import READER_VERSION, Rendering, read_file, render_content, rendering
 from vsx_ray.data.record import Picture
 from vsx_ray.data.sensors import Sensors
 from vsx_ray.errors import VsxError
+from vsx_ray.identity import pixel_memo_key
 from vsx_ray.progress import Counter
 from vsx_ray.storage import Location, digest, identity
 
@@ -142,7 +142,7 @@ class Library:
     def _picture(self, source: Location | bytes, display: Display, memo: _Memo) -> Picture:
         content = source if isinstance(source, bytes) else read_file(source)
         content_hash = digest(content)
-        entry = identity([READER_VERSION, PIL.__version__, content_hash, display.model_dump()])
+        entry = pixel_memo_key(READER_VERSION, content_hash, display)
         if entry not in memo.known:
             name = "embedded in the file" if isinstance(source, bytes) else str(source)
             memo.add(entry, _measure(render_content(content, display, name)))
@@ -156,4 +156,4 @@ class Library:
 
 def _measure(rendered: Rendering) -> Facts:
     image = rendered.image
-    return Facts(pixel_key(image), *image.size, fingerprint(image), rendered.orientation)
+    return Facts(rendered.key, *image.size, fingerprint(image), rendered.orientation)

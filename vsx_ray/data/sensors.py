@@ -4,13 +4,11 @@ import os
 from collections.abc import Iterator, Mapping
 
 from pydantic import TypeAdapter, ValidationError
-from ruamel.yaml import YAML, YAMLError
-from ruamel.yaml.error import MarkedYAMLError
 
 from vsx_ray.config.sensors import Display, Sensor
+from vsx_ray.config.yaml_input import read_yaml
 from vsx_ray.data.names import fold, snake_case
-from vsx_ray.errors import VsxError, nearest
-from vsx_ray.storage import Location
+from vsx_ray.errors import VsxError, did_you_mean, explain
 
 BUILT_IN = {
     "thermal": Sensor(
@@ -89,20 +87,14 @@ class Sensors:
         """The built-in sensors and the `sensors:` block of a YAML file, such as a sweep file."""
         if path is None:
             return cls()
-        try:
-            content = YAML(typ="safe", pure=True).load(Location.of(path).read())
-        except MarkedYAMLError as error:
-            raise VsxError(
-                f"{path}, line {error.problem_mark.line + 1}: not YAML ({error.problem})"
-            ) from error
-        except (OSError, YAMLError) as error:
-            raise VsxError(f"cannot read {path}: {error}") from error
+        content = read_yaml(path)
         if not isinstance(content, dict) or "sensors" not in content:
             raise VsxError(f"{path} has no `sensors:` block")
         try:
             return cls(TypeAdapter(dict[str, Sensor]).validate_python(content["sensors"] or {}))
         except ValidationError as error:
-            raise VsxError("\n  ".join([f"{path}:", *_explain(error)])) from error
+            causes = explain(error, dict[str, Sensor], "sensors")
+            raise VsxError("\n  ".join([f"{path}:", *causes])) from None
 
     def canonical(self, spelling: str) -> str:
         """The name under which results are reported."""
@@ -136,18 +128,6 @@ def _check_colormap(sensor: str, colormap: str | None) -> None:
 
     if colormap not in colormaps:
         raise VsxError(
-            f"sensors.{sensor}.display.colormap: matplotlib has no {colormap!r}. "
-            f"Did you mean {nearest(colormap, colormaps)!r}?"
+            f"sensors.{sensor}.display.colormap: matplotlib has no {colormap!r}."
+            + did_you_mean(colormap, list(colormaps), quote=True)
         )
-
-
-def _explain(error: ValidationError) -> Iterator[str]:
-    for problem in error.errors():
-        place = [str(part) for part in problem["loc"]]
-        cause = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] == "extra_forbidden":
-            keys = Display.model_fields if place[1:-1] == ["display"] else Sensor.model_fields
-            cause = f"unknown key; the keys here are {', '.join(keys)}"
-        elif problem["type"] != "value_error":
-            cause += f", not {problem['input']!r}"
-        yield f"{'.'.join(['sensors', *place])}: {cause}"

@@ -1,15 +1,10 @@
 """What a label file says about an image, whatever its format."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from vsx_ray.errors import VsxError
-
-LISTED_PROBLEMS = 30
 # Drawing tools let a box overhang a little. More than this share of a side means other units.
 OVERHANG = 0.25
 
@@ -45,23 +40,3 @@ class Annotation:
     searched: frozenset[str] | None = None
     # A label for the whole image, in place of boxes.
     scene: str | None = None
-
-
-class Problems:
-    """Collects what is wrong with label files, so that all of it is reported at once."""
-
-    def __init__(self) -> None:
-        self.found: list[str] = []
-
-    @contextmanager
-    def at(self, place: object) -> Iterator[None]:
-        try:
-            yield
-        except (ValueError, SyntaxError, OSError) as error:
-            self.found.append(f"{place}: {error}")
-
-    def refuse_any(self) -> None:
-        if self.found:
-            rest = len(self.found) - LISTED_PROBLEMS
-            lines = self.found[:LISTED_PROBLEMS] + ([f"and {rest:,} more"] if rest > 0 else [])
-            raise VsxError("\n  ".join(["The labels cannot be read:", *lines]))

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
-from vsx_ray.build.labels.annotation import Annotation, Box, Problems
+from vsx_ray.build.labels.annotation import Annotation, Box
 from vsx_ray.build.labels.files import Files
+from vsx_ray.errors import Problems
 
 
 class Entry(BaseModel):

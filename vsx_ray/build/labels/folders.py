@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from vsx_ray.build.labels.annotation import Annotation, Problems
+from vsx_ray.build.labels.annotation import Annotation
 from vsx_ray.build.labels.files import Files
-from vsx_ray.errors import VsxError, some
+from vsx_ray.errors import Problems, VsxError, some
 
 SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 NOT_CLASSES = SPLITS | {"images", "img", "imgs", "jpegimages", "masks", "labels"}

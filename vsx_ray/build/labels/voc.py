@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from pathlib import PureWindowsPath
 from xml.etree import ElementTree
 
-from vsx_ray.build.labels.annotation import Annotation, Box, Problems
+from vsx_ray.build.labels.annotation import Annotation, Box
 from vsx_ray.build.labels.files import Files
+from vsx_ray.errors import Problems
 
 
 def present(files: Files) -> bool:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ruamel.yaml import YAML, YAMLError
 
-from vsx_ray.build.labels.annotation import Annotation, Box, Problems
+from vsx_ray.build.labels.annotation import Annotation, Box
 from vsx_ray.build.labels.files import Files
-from vsx_ray.errors import VsxError
+from vsx_ray.errors import Problems, VsxError
 
 
 class Classes(NamedTuple):
