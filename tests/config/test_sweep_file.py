@@ -67,7 +67,17 @@ def test_a_wrong_key_is_refused_before_heavy_libraries_load():
         ("train.k=0", "train.k cannot be 0"),
         ("train.lr=.nan", "train.lr cannot be nan"),
         ("train.epochs=1.5", "train.epochs cannot be 1.5"),
-        ("name=../up", "name cannot be '../up'"),
+        ("name=../up", "name: it names a folder"),
+        ("name=" + "温" * 100, "too long for a folder's name"),
+        ("name=mlflow.db", "the output folder keeps its own files under that name"),
+        ("name=Cache", "the output folder keeps its own files under that name"),
+        ("train.val_data=v.jsonl", "unknown key train.val_data. Did you mean train.validation?"),
+        ("train.learning_rate=1", "Did you mean train.lr?"),
+        ("train.dna.k=1", "Did you mean train.k?"),
+        ("grid.trian.k=[1,2]", "Did you mean train.k?"),
+        ("grid.k=[1,2]", "Did you mean train.k?"),
+        ("train.n=2020-13-45", "train.n cannot be '2020-13-45'"),
+        ("a." * 2000 + "a=1", "more than 30 parts"),
         ("train.n", "is not an override"),
         ("exclude=[{train.objective: sfft}]", "Did you mean sft?"),
         ("exclude=[{train.seed: 0}]", "removes every cell"),
@@ -79,6 +89,59 @@ def test_errors_name_the_cause(override, message):
     with pytest.raises(VsxError) as error:
         names(override)
     assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "override",
+    ["eval.data=t.jsonl", "train.test_data=t.jsonl", "train.min_steps=5", "train.objective=kto", "eval.lr=1"],
+)
+def test_advice_that_would_change_the_meaning_is_not_given(override):
+    assert "Did you mean" not in refusal(override)
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "model.endpoint=https://me:hunter2@example.org/v1",
+        "model.endpoint={url: openai, key_env: hunter2}",
+        "model.endpoint={url: openai, api_key: hunter2}",
+        "model.endpoint={url: openai, extra: hunter2}",
+        "model.endpoint={url: openai, extra: {a: hunter2, a: hunter2}}",
+        "model.endpoint={url: openai, extra: {a: hunter2",
+        "model.endpoint={url: openai, extra: {a: *hunter2}}",
+        "model.endpoint={url: openai, extra: {a: !hunter2 }}",
+        "model=[{endpoint: {extra: {api_key: hunter2}}}]",
+        "grid.model.endpoint=https://me:hunter2@example.org/v1",
+        "mlflow=postgresql://me:hunter2@example.org/db",
+        "mlflow.uri=[hunter2]",
+        "postgresql://me:hunter2@example.org/db?sslmode=require",
+        "sk-hunter2",
+    ],
+)
+def test_no_message_repeats_a_secret(override):
+    with pytest.raises(VsxError) as error:
+        names(override)
+    assert "hunter2" not in str(error.value)
+    assert error.value.__cause__ is None
+
+
+def test_a_key_can_be_added_to_a_short_form(tmp_path):
+    overrides = ["model.endpoint=openai", "model.endpoint.concurrency=2", "eval.benchmarks.b.limit=5"]
+    file = load_sweep(written(tmp_path, ""), overrides).file
+    assert (file.model.endpoint.provider, file.model.endpoint.concurrency) == ("openai", 2)
+    assert (file.eval.benchmarks["b"].data, file.eval.benchmarks["b"].limit) == ("b.jsonl", 5)
+
+
+def test_a_sweep_that_is_stored_under_one_of_our_names_still_opens(tmp_path):
+    (tmp_path / "cells").mkdir()
+    assert "keeps its own files" in refusal(f"output={tmp_path}", "name=cells")
+    (tmp_path / "cells" / "sweep.json").write_text("{}")
+    assert len(names(f"output={tmp_path}", "name=cells")) == 11
+
+
+def test_the_default_precision_is_named_after_its_weights():
+    found = names("train.objective=base", "linked=[{model.name: m}, {model.name: m, model.dtype: float32}]")
+    assert found == ["base dtype=bfloat16", "base dtype=float32"]
 
 
 def test_a_key_given_twice_is_refused(tmp_path):

@@ -90,7 +90,8 @@ class Cell:
     def settings(self) -> dict[str, Any]:
         """Values by dotted key, without those that a search has yet to decide."""
         train = self.recipe.settings() if self.recipe else {"objective": BASE}
-        every = flattened({"model": self.model.model_dump(), "train": train, "eval": self.eval.model_dump()})
+        model = self.model.model_dump() | {"dtype": self.model.weight_dtype}
+        every = flattened({"model": model, "train": train, "eval": self.eval.model_dump()})
         return {key: value for key, value in every.items() if key not in self.undecided}
 
     def with_values(self, values: dict[str, Any]) -> "Cell":

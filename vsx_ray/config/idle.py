@@ -38,6 +38,10 @@ def _idle_blocks(point: SweepFile) -> Iterator[tuple[str, Idle]]:
     yield from _idle_in_evaluation(point)
 
 
+def _heeds_validation(point: SweepFile) -> bool:
+    return bool(point.train and (point.search or point.train.patience or point.train.keep == "best"))
+
+
 def _idle_in_training(point: SweepFile) -> Iterator[tuple[str, Idle]]:
     if not (train := point.train):
         return
@@ -50,21 +54,31 @@ def _idle_in_training(point: SweepFile) -> Iterator[tuple[str, Idle]]:
         yield f"train.{name}", Idle(f"only {name} uses it, and the objective is another", by_objective)
     if not OBJECTIVES[train.objective].preference:
         yield "train.k", Idle(f"{train.objective} uses no negatives", by_objective)
-    if not (point.search or train.patience or train.keep == "best"):
+    if not _heeds_validation(point):
         unheeded = Idle(
             "without patience, `keep: best` or a search, validation does not decide which adapter is kept",
             ("train.patience", "train.keep", "search"),
         )
         yield from dict.fromkeys(("train.validate_every", "train.validation_metric"), unheeded).items()
+        if not isinstance(train.validation, float):  # a share is taken out of the training images
+            yield "train.validation", unheeded
 
 
 def _idle_in_evaluation(point: SweepFile) -> Iterator[tuple[str, Idle]]:
     sources = point.eval.benchmarks.values()
     # Validation is asked by the `eval` block's own values.
-    validated = [point.eval] if point.train and point.train.validation is not None else []
-    if all(one.protocol != "generate" for one in [*map(point.eval.applied_to, sources), *validated]):
-        unused = Idle("only `protocol: generate` uses it", ("eval.protocol", "eval.benchmarks"))
+    validated = [point.eval] if _heeds_validation(point) else []
+    protocols = {one.protocol for one in [*map(point.eval.applied_to, sources), *validated]}
+    by_protocol = ("eval.protocol", "eval.benchmarks")
+    if "generate" not in protocols:
+        unused = Idle("only `protocol: generate` uses it", by_protocol)
         yield from dict.fromkeys(("eval.max_new_tokens", "eval.reading"), unused).items()
+    in_place = Idle("`protocol: text` shows no options to move", by_protocol)
+    if protocols == {"text"}:
+        yield "eval.circular", in_place
+    for name, source in point.eval.benchmarks.items():
+        if point.eval.applied_to(source).protocol == "text":
+            yield f"eval.benchmarks.{name}.circular", in_place
     for key in ("protocol", "circular"):
         if not validated and all(getattr(source, key) is not None for source in sources):
             yield f"eval.{key}", Idle("every benchmark sets its own", ("eval.benchmarks",))
@@ -83,6 +97,8 @@ class Effect:
         idle = {}
         for block, why in _idle_blocks(point):
             idle |= {key: (settings.pop(key), why) for key in list(settings) if within(key, block)}
+        if settings.get("model.dtype") in ("auto", "bfloat16"):
+            idle["model.dtype"] = settings.pop("model.dtype"), Idle("auto has the weights of bfloat16")
         return cls(json.dumps(settings, sort_keys=True), idle)
 
 

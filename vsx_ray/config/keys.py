@@ -20,10 +20,11 @@ def assigned(tree: Any, key: str, value: Any) -> dict[str, Any]:
     if key.count(".") >= MAX_DEPTH:
         raise VsxError(f"The key {key[:40]}... has more than {MAX_DEPTH} parts.")
     head, _, rest = key.partition(".")
-    if isinstance(tree, str):
-        tree = {"data": tree}  # the one block with a short form is a benchmark, given by its path
     branch = dict(tree) if isinstance(tree, Mapping) else {}
-    branch[head] = assigned(branch.get(head), rest, value) if rest else value
+    below = branch.get(head)
+    if isinstance(below, str):  # the short form of an endpoint, or of a benchmark
+        below = {"url" if head == "endpoint" else "data": below}
+    branch[head] = assigned(below, rest, value) if rest else value
     return branch
 
 

@@ -1,5 +1,6 @@
 """Reading a sweep file and its overrides."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -38,7 +39,7 @@ _SPELLINGS = {block: block for block in BLOCKS} | {
 }
 # What an output folder holds besides its sweeps. SQLite puts further files beside the database.
 _OWN_FOLDERS = ("cache", "cells", "evaluations", "mlflow-artifacts")
-_OWN_FILES = "mlflow.db"
+_OWN_FILES = re.compile(r"mlflow\.db(-wal|-shm|-journal)?")
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ def _refuse_an_unused_search(file: SweepFile, cells: list[Cell], overridden: Col
 def _refuse_a_taken_name(file: SweepFile) -> None:
     name = file.name.casefold()  # as the disks of macOS and Windows do
     # A sweep that is already stored in one of the folders lies beside their content and does no harm.
-    if name.startswith(_OWN_FILES) or (
+    if _OWN_FILES.fullmatch(name) or (
         name in _OWN_FOLDERS and not (Location.of(file.output) / file.name / "sweep.json").exists()
     ):
         raise VsxError(

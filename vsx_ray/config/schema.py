@@ -1,8 +1,9 @@
 """The keys of a sweep file."""
 
 import os
+import re
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
 from vsx_ray.config.evaluation import EvalSettings
 from vsx_ray.config.model import ModelSettings
@@ -34,7 +35,7 @@ class Resources(Section):
 class SweepFile(Section):
     """A sweep file with one value for each swept key."""
 
-    name: str = Field(pattern=r"^[^/\\.\x00-\x1f][^/\\?\x00-\x1f]*$", max_length=200)
+    name: str = Field(min_length=1, max_length=200)
     output: str = Field(default_factory=default_output, min_length=1)
     plugins: list[str] = []
     sensors: dict[str, Sensor] = {}
@@ -45,3 +46,14 @@ class SweepFile(Section):
     resources: Resources = Resources()
     report: ReportSettings = ReportSettings()
     mlflow: MlflowSettings = MlflowSettings()
+
+    @field_validator("name")
+    @classmethod
+    def _names_one_folder(cls, name: str) -> str:
+        if re.search(r"^\.|[/\\?\x00-\x1f]", name):
+            raise ValueError(
+                "it names a folder, so it cannot start with a dot or hold /, \\, ? or a control code"
+            )
+        if len(name.encode()) > 255 - len("-eval"):
+            raise ValueError("it is too long for a folder's name")
+        return name
