@@ -13,7 +13,6 @@ from tests.loaded import (
     loss_and_gradient,
     recipe,
     relative_gap,
-    source,
     whole_pass,
 )
 from vsx_ray.errors import VsxError
@@ -106,8 +105,9 @@ def test_an_image_is_encoded_once_and_again_if_its_file_is_damaged(
     tiny_model, questions, tmp_path, monkeypatch
 ):
     cache, calls = Location.of(tmp_path), []
-    expected = load(tiny_model("qwen2-vl"), cache).likelihoods(asked(questions))
-    file = feature_file(source(tiny_model("qwen2-vl")).features(cache), questions[0].picture)
+    model = load(tiny_model("qwen2-vl"), cache)
+    expected = model.likelihoods(asked(questions))
+    file = feature_file(model.source.feature_folder(cache, Qwen2VL, model.arithmetic), questions[0].picture)
     whole = file.read()
     file.write(whole[:-10])
     encode = Qwen2VL.encode

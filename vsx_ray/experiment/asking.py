@@ -8,7 +8,7 @@ from vsx_ray.config.sensors import Display, Sensor
 from vsx_ray.data.library import Library
 from vsx_ray.data.record import Picture
 from vsx_ray.data.sensors import Sensors
-from vsx_ray.errors import VsxError, nearest
+from vsx_ray.errors import VsxError, did_you_mean, some
 from vsx_ray.models.interface import Prompt
 from vsx_ray.models.provenance import Provenance
 from vsx_ray.report.manifest import Manifest
@@ -20,7 +20,8 @@ def adapters_of(sweep: Location, cells: Sequence[str]) -> dict[str, Location]:
     if not trained:
         raise VsxError(f"{sweep} has no trained cell yet.")
     for name in set(cells) - trained.keys():
-        raise VsxError(f"{sweep} has no trained cell {name!r}. Did you mean {nearest(name, trained)!r}?")
+        advice = did_you_mean(name, list(trained), quote=True) or f" It has {some(list(trained))}."
+        raise VsxError(f"{sweep} has no trained cell {name!r}.{advice}")
     return {name: trained[name] for name in cells or trained}
 
 

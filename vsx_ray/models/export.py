@@ -26,6 +26,7 @@ def export(adapter: Location, folder: Path, dtype: str) -> None:
     merged = read_adapter(model.float(), adapter).merge_and_unload().to(getattr(torch, dtype))
 
     processor, options = load_processor(source)
+    source.require_unchanged(None)
     for key, value in options.items():
         setattr(processor.image_processor, key, value)
     folder.parent.mkdir(parents=True, exist_ok=True)

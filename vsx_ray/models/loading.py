@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, BitsAndBytesConfig
 
-from vsx_ray.errors import VsxError, nearest
+from vsx_ray.errors import VsxError, did_you_mean
 from vsx_ray.models.precision import weight_values
 from vsx_ray.models.source import Source
 
@@ -21,10 +21,10 @@ def load_processor(source: Source) -> tuple[Any, dict[str, Any]]:
     """The processor, and the options to pass on each call."""
     options = dict(source.settings.processor)
     processor = AutoProcessor.from_pretrained(**source.pretrained)
-    valid = processor.image_processor.valid_kwargs.__annotations__
+    valid = processor.image_processor.valid_kwargs.__annotations__.keys()
     for key in options.keys() - valid:
         if key not in _FAMILY_OPTIONS:
-            raise VsxError(f"{source.name} has no model.processor.{key}. Did you mean {nearest(key, valid)}?")
+            raise VsxError(f"{source.name} has no model.processor.{key}.{did_you_mean(key, valid)}")
         del options[key]
     # Qwen's processors take these two only as `size`, when called.
     for key, edge in (("min_pixels", "shortest_edge"), ("max_pixels", "longest_edge")):
@@ -37,9 +37,8 @@ def load_processor(source: Source) -> tuple[Any, dict[str, Any]]:
     return processor, options
 
 
-def load_weights(source: Source, device: torch.device, shardable: bool = False) -> Any:
-    """The frozen model, without dropout. `shardable` stores 4-bit weights in a type that ZeRO-3 can split."""
-    import_bitsandbytes()
+def load_skeleton(source: Source) -> Any:
+    """The model's modules without any weights. Refuses what cannot be loaded."""
     settings = source.settings
     if source.is_folder and not Path(source.name).is_dir():
         raise VsxError(f"The folder {source.name} is not on every node. Mount it on all, or use a hub name.")
@@ -51,6 +50,15 @@ def load_weights(source: Source, device: torch.device, shardable: bool = False) 
     config = AutoConfig.from_pretrained(**source.pretrained)
     if config.is_encoder_decoder or config.get_text_config().is_encoder_decoder:
         raise VsxError(f"{source.name} is an encoder-decoder model; only decoder-only ones are supported.")
+    with torch.device("meta"):
+        return AutoModelForImageTextToText.from_config(config, trust_remote_code=settings.trust_remote_code)
+
+
+def load_weights(source: Source, device: torch.device, shardable: bool = False) -> Any:
+    """The frozen model, without dropout. `shardable` stores 4-bit weights in a type that ZeRO-3 can split."""
+    import_bitsandbytes()
+    settings = source.settings
+    skeleton = load_skeleton(source)
     dtype = getattr(torch, settings.weight_dtype)
     options: dict[str, Any] = {}
     if settings.quantization == "nf4":
@@ -60,7 +68,7 @@ def load_weights(source: Source, device: torch.device, shardable: bool = False) 
             bnb_4bit_use_double_quant=True,
             bnb_4bit_compute_dtype=dtype,
             bnb_4bit_quant_storage=dtype if shardable else torch.uint8,
-            llm_int8_skip_modules=_outside_the_decoder(config, settings.trust_remote_code),
+            llm_int8_skip_modules=_outside_the_decoder(skeleton),
         )
     # On a GPU, transformers would fetch unpinned kernels, chosen for inference and so free to lack gradients.
     model = AutoModelForImageTextToText.from_pretrained(
@@ -101,9 +109,7 @@ def _is_native(source: Source) -> bool:
     return source.config.get("model_type") in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
 
-def _outside_the_decoder(config: Any, trust_remote_code: bool) -> list[str]:
-    with torch.device("meta"):
-        skeleton = AutoModelForImageTextToText.from_config(config, trust_remote_code=trust_remote_code)
+def _outside_the_decoder(skeleton: Any) -> list[str]:
     inside = set(language_layers(skeleton).values())
     return [
         name

@@ -28,7 +28,7 @@ from vsx_ray.models.memory import halving, has_free, usable_memory
 from vsx_ray.models.path import ModelPath
 from vsx_ray.models.plain import PlainPath
 from vsx_ray.models.probe import reason_for_plain_path
-from vsx_ray.models.source import Source, probe_file, resolve
+from vsx_ray.models.source import Source, resolve
 from vsx_ray.storage import Location
 
 
@@ -54,14 +54,14 @@ class LocalModel:
         self.memory = usable_memory(model.device)
         self.family = family_of(model.config.model_type)(model, processor)
         self.chat = Chat(self.family, options, cache)
-        folder = source.features(cache) if cache else None
+        folder = source.feature_folder(cache, type(self.family), self.arithmetic) if cache else None
         if self.family.model_types and source.settings.fast_path:
             attention.install(model)
             if model.device.type == "cuda":
                 fused.fuse_norms(model.get_decoder())
         self.features = Features(self.family, self.chat, folder)
         self.plain = PlainPath(self.family, self.chat)
-        self.plain_reason = self._probe(folder) if source.settings.fast_path else "model.fast_path is false"
+        self.plain_reason = self._probe(cache) if source.settings.fast_path else "model.fast_path is false"
         self.path: ModelPath = (
             self.plain if self.plain_reason else FastPath(self.family, self.chat, self.features)
         )
@@ -86,6 +86,7 @@ class LocalModel:
         dtype = precision.compute_dtype(source.settings, device, together)
         model = load_weights(source, device, shardable)
         processor, options = load_processor(source)
+        source.require_unchanged(cache)
         return cls(model, processor, source, options, cache, dtype)
 
     @classmethod
@@ -99,13 +100,13 @@ class LocalModel:
                 precision.widen(loaded.model.parameters())
         return loaded
 
-    def _probe(self, folder: Location | None) -> str | None:
-        memo = probe_file(folder) if folder else None
+    def _probe(self, cache: Location | None) -> str | None:
+        memo = self.source.verdict_file(cache, type(self.family), self.arithmetic) if cache else None
         if memo and (verdict := memo.read_cached_record()):
-            return verdict["objection"]
+            return verdict["plain_reason"]
         found = reason_for_plain_path(self.family, self.chat)
         if memo:
-            memo.write_record({"objection": found})
+            memo.write_record({"plain_reason": found})
         return found
 
     def attach(self, adapter: Any, sharded: bool = False) -> None:

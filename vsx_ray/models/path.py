@@ -1,7 +1,7 @@
 """What the fast and the plain path have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar
 
 import torch
@@ -58,7 +58,7 @@ class ModelPath(ABC):
 
         return [part for run in self.cut(exchanges, budget) for part in fitting(run)]
 
-    def refuse_overlong(self, exchanges: Sequence[Exchange], max_tokens: int, reply_tokens: int = 0) -> None:
+    def refuse_overlong(self, exchanges: Iterable[Exchange], max_tokens: int, reply_tokens: int = 0) -> None:
         context = getattr(self.model.config.get_text_config(), "max_position_embeddings", max_tokens)
         limit = min(max_tokens, context)
         lengths = [(exchange[0].prompt.id, max(map(self.length, exchange))) for exchange in exchanges]

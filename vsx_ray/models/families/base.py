@@ -1,6 +1,6 @@
 """How an ordinary image-text-to-text model is prompted and encoded. Families override what differs."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -41,6 +41,13 @@ class Family:
     def placeholder(self) -> str:
         """The text that the processor replaces with a picture's tokens."""
         return str(self.processor.image_token)
+
+    def tiling(self, width: int, height: int, options: dict[str, Any]) -> Hashable:
+        """Pictures for which this is equal take as many tokens. `options` are the processor's."""
+        return width, height
+
+    def _patches(self, width: int, height: int, options: dict[str, Any]) -> Hashable:
+        return self.processor.image_processor.get_number_of_image_patches(height, width, dict(options))
 
     def expand(self, tokens: Ints, pictures: Sequence[Ints]) -> Ints:
         """`tokens` with each picture's own tokens where the processor would put them."""

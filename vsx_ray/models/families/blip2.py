@@ -1,6 +1,6 @@
 """BLIP-2 with OPT. It has no chat template, and its one picture always comes first."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,3 +30,6 @@ class Blip2(Family):
 
     def expand(self, tokens: Ints, pictures: Sequence[Ints]) -> Ints:
         return np.concatenate([*pictures, tokens])
+
+    def tiling(self, width: int, height: int, options: dict[str, Any]) -> Hashable:
+        return None  # every picture becomes as many queries

@@ -1,7 +1,13 @@
 """LLaVA-1.5."""
 
+from collections.abc import Hashable
+from typing import Any
+
 from vsx_ray.models.families.base import Family
 
 
 class Llava(Family):
     model_types = ("llava",)
+
+    def tiling(self, width: int, height: int, options: dict[str, Any]) -> Hashable:
+        return None  # every picture is cropped to one square

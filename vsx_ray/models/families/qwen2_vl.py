@@ -1,6 +1,6 @@
 """Qwen2-VL and Qwen2.5-VL, whose positions have three axes."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -42,3 +42,6 @@ class Qwen2VL(Family):
     def vision_tower(self) -> list[nn.Module]:
         # The merger sits inside the tower, but it is this family's projector.
         return list(self.model.model.visual.blocks.modules())
+
+    def tiling(self, width: int, height: int, options: dict[str, Any]) -> Hashable:
+        return self._patches(width, height, options)

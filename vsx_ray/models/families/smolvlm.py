@@ -1,5 +1,6 @@
 """SmolVLM 1 (Idefics3) and 2."""
 
+from collections.abc import Hashable
 from typing import Any
 
 from vsx_ray.models.families.base import Family
@@ -13,3 +14,6 @@ class SmolVLM(Family):
         super().__init__(model, processor)
         # They come out transposed, and every layer's sum would then be strided: a tenth of the tower's time.
         model.model.vision_model.embeddings.register_forward_hook(lambda _, __, patches: patches.contiguous())
+
+    def tiling(self, width: int, height: int, options: dict[str, Any]) -> Hashable:
+        return self._patches(width, height, options)
