@@ -5,7 +5,7 @@ import safetensors.torch
 import torch
 
 from tests.loaded import load, recipe, relative_gap, source
-from tests.training.workers import train_in_workers
+from tests.training.workers import adapter, flat, seen, train_in_workers
 from vsx_ray.config.schema import Resources
 from vsx_ray.config.train import DeepSpeedSettings
 from vsx_ray.data.sampling import batches, sample
@@ -24,14 +24,6 @@ ENGINES = {
     "zero3": {"stage": 3},
     "offload": {"stage": 2, "offload": "cpu"},
 }
-
-
-def flat(weights):
-    return torch.cat([weights[name].flatten() for name in sorted(weights) if "lora_B" in name])
-
-
-def adapter(job):
-    return flat(safetensors.torch.load((job.adapter / WEIGHTS).read()))
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +94,14 @@ def test_result_is_that_of_plain_pytorch(variant, trained, by_hand):
     assert [step["loss"] for step in record["steps"]] == pytest.approx(losses, rel=1e-4)
     assert relative_gap(adapter(trained[variant]), weights) < 1e-3
     assert not trained[variant].checkpoint.exists()
+
+
+def test_a_worker_without_questions_runs_the_model_only_under_zero_3(trained):
+    def passes(name):
+        return [seen(trained[f"two-{name}"], rank)["passes"] for rank in (0, 1)]
+
+    assert passes("zero0") == passes("zero1") == passes("zero2")
+    assert passes("zero2")[1] < passes("zero3")[1] == passes("zero3")[0]
 
 
 def test_vision_adapter_is_the_same_on_one_and_two_workers(trained):

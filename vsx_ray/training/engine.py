@@ -1,6 +1,7 @@
 """A DeepSpeed engine over the LoRA weights, whose state can be read and restored whole."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import deepspeed
@@ -11,17 +12,51 @@ from deepspeed.utils import (
     safe_set_full_fp32_param,
     safe_set_full_optimizer_state,
 )
-from torch import Tensor
+from torch import Tensor, nn
 
 from vsx_ray.config.train import TrainSettings
+from vsx_ray.models.memory import is_out_of_memory
+from vsx_ray.training.errors import PassTooLarge
+from vsx_ray.training.memory import PassLimit
 from vsx_ray.training.step import Pass, PassLoss
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 _LARGEST_BUCKET = 50_000_000
 
 
+class _KnownGradients(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, gradients: list[Tensor], *weights: Tensor) -> Tensor:
+        context.gradients = gradients
+        return weights[0].new_zeros(())
+
+    @staticmethod
+    def backward(context: Any, *_: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = (None, *context.gradients)
+        context.gradients.clear()  # autograd copies a gradient that anything else refers to
+        return gradients
+
+
+class _Handover(nn.Module):
+    """A loss whose gradients are the ones that it is given."""
+
+    def __init__(self, adapter: nn.Module, weights: list[Tensor]) -> None:
+        super().__init__()
+        self.adapter, self._weights = adapter, weights
+
+    def forward(self, gradients: list[Tensor]) -> Tensor:
+        return _KnownGradients.apply(gradients, *self._weights)
+
+
 class Engine:
-    def __init__(self, loss: PassLoss, train: TrainSettings) -> None:
+    """Below ZeRO-3, a worker computes a pass's gradient on its own and hands it to DeepSpeed whole.
+
+    No other worker is involved until then, so a pass that runs out of memory can be run again in parts, and a
+    worker without questions hands over zeros and does not run the model.
+    """
+
+    def __init__(self, loss: PassLoss, train: TrainSettings, limit: PassLimit | None = None) -> None:
+        self.loss, self._limit = loss, limit or PassLimit(loss.model)
         self._stage = train.deepspeed.stage
         self._weights = {
             name: weight for name, weight in loss.adapter.named_parameters() if weight.requires_grad
@@ -45,17 +80,53 @@ class Engine:
         }
         # On a CPU, this op would be compiled on first use, which takes half a minute and a compiler.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-        self._engine: Any = deepspeed.initialize(model=loss, optimizer=self._adam, config=config)[0]
+        module = loss if self._stage == 3 else _Handover(loss.adapter, list(self._weights.values()))
+        self._engine: Any = deepspeed.initialize(model=module, optimizer=self._adam, config=config)[0]
 
     def step(self, passes: Sequence[Pass], lr: float) -> float:
         """One update from all these passes. Returns the gradient's norm before clipping."""
         for group in self._adam.param_groups:
             group["lr"] = lr
         for batch in passes:
-            self._engine.backward(self._engine(batch))
+            if self._stage == 3:
+                self._run_in_lockstep(batch)
+            else:
+                self._engine.backward(self._engine(self._gradients(batch)))
         self._engine.step()
         norm = self._engine.get_global_grad_norm()
         return float("nan") if norm is None else float(norm)
+
+    def _gradients(self, batch: Pass) -> list[Tensor]:
+        if not batch.weight:
+            return [torch.zeros_like(weight) for weight in self._weights.values()]
+        parts = self._limit.run(batch, self._gradients_or_nothing)
+        total = next(parts)
+        for part in parts:
+            for gradient in total:
+                gradient.add_(part.pop(0))
+        return total
+
+    def _gradients_or_nothing(self, batch: Pass) -> list[Tensor]:
+        sums = self.loss.sums
+        try:
+            weights = list(self._weights.values())
+            return list(torch.autograd.grad(self.loss(batch), weights, materialize_grads=True))
+        except Exception:
+            self.loss.sums = sums
+            raise
+
+    def _run_in_lockstep(self, batch: Pass) -> None:
+        """ZeRO-3 gathers each layer from all workers, so one of them cannot try again alone."""
+        try:
+            self._engine.backward(self._engine(batch))
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise PassTooLarge(self._limit.shrink(batch)) from error
+            raise
+
+    def whole_weights(self) -> AbstractContextManager[Any]:
+        """Within it, each worker can run the model without the others. Every worker must enter it."""
+        return deepspeed.zero.unwrap_model_for_generation(self._engine) if self._stage == 3 else nullcontext()
 
     def weights(self) -> dict[str, Tensor]:
         """Every worker must call this, as it must `state` and `restore`."""

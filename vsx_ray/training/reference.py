@@ -1,6 +1,7 @@
 """The reference policy's log-probs: the base's, computed before any adapter is attached."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import torch
 
@@ -8,11 +9,12 @@ from vsx_ray.models.chat import Exchange
 from vsx_ray.models.local import LocalModel
 from vsx_ray.storage import identity
 from vsx_ray.training.job import METHOD_VERSION, TrainingJob
+from vsx_ray.training.memory import PassLimit
 from vsx_ray.training.step import Pass, pass_logprobs
 
 
 @torch.no_grad()
-def add_reference(model: LocalModel, job: TrainingJob, passes: Sequence[Pass]) -> None:
+def add_reference(model: LocalModel, job: TrainingJob, passes: Sequence[Pass], limit: PassLimit) -> None:
     """Computes them once for all epochs, and for all cells that make the same passes.
 
     Cells with other passes do not share them, since rounding would then depend on which ran first.
@@ -23,7 +25,8 @@ def add_reference(model: LocalModel, job: TrainingJob, passes: Sequence[Pass]) -
     if not known:
         for batch, rows in zip(passes, keys, strict=True):
             if not all(row in known for row in rows):
-                known.update(zip(rows, pass_logprobs(model, batch).tolist(), strict=True))
+                parts = limit.run(batch, lambda part: pass_logprobs(model, part).tolist())
+                known.update(zip(rows, chain.from_iterable(parts), strict=True))
         file.write_record({"logprobs": known})
     for batch, rows in zip(passes, keys, strict=True):
         batch.reference = torch.tensor([known[row] for row in rows], device=model.model.device)

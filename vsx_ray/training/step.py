@@ -31,6 +31,13 @@ class Pass:
     def conversations(self) -> list[Conversation]:
         return [conversation for exchange in self.exchanges for conversation in exchange]
 
+    def part(self, rows: slice, weight: float) -> "Pass":
+        return Pass(self.exchanges[rows], weight, None if self.reference is None else self.reference[rows])
+
+    def halves(self) -> list["Pass"]:
+        middle = len(self.exchanges) // 2
+        return [self.part(slice(middle), self.weight), self.part(slice(middle, None), self.weight)]
+
 
 def exchanges_of(model: LocalModel, examples: Sequence[Example]) -> list[Exchange]:
     return [
@@ -43,6 +50,7 @@ def exchanges_of(model: LocalModel, examples: Sequence[Example]) -> list[Exchang
 
 
 def pass_logprobs(model: LocalModel, batch: Pass) -> Tensor:
+    """Each answer's summed log-prob, of shape (questions, 1 + k)."""
     with model.autocast():
         return model.path.logprobs(batch.conversations).view(len(batch.exchanges), -1)
 
@@ -53,20 +61,21 @@ class PassLoss(nn.Module):
     def __init__(self, model: LocalModel, recipe: Recipe) -> None:
         super().__init__()
         self.adapter = model.adapter
-        self._model, self._recipe = model, recipe
-        self._sums = torch.zeros(len(MEASURES), device=model.model.device)
+        self.model, self._recipe = model, recipe
+        self.sums = torch.zeros(len(MEASURES), device=model.model.device)
 
     def forward(self, batch: Pass) -> Tensor:
-        logprob = pass_logprobs(self._model, batch)
+        """A scalar: these questions' share of the step's loss."""
+        logprob = pass_logprobs(self.model, batch)
         tokens = [[answer.scored for answer in exchange] for exchange in batch.exchanges]
         scores = Scores(logprob, to_device(tokens, logprob.device), batch.reference)
         sft, preference = losses(scores, self._recipe.objective, self._recipe.loss)
         if batch.weight:
             per_token = scores.per_token.detach()
             measures = torch.stack([sft, preference, per_token[:, 0], per_token[:, 1:].mean(dim=1)])
-            self._sums += measures.detach().sum(dim=1)
+            self.sums = self.sums + measures.detach().sum(dim=1)
         return (sft + preference).sum() * batch.weight
 
     def take_sums(self) -> Tensor:
-        sums, self._sums = self._sums, torch.zeros_like(self._sums)
+        sums, self.sums = self.sums, torch.zeros_like(self.sums)
         return sums

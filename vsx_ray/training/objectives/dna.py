@@ -20,6 +20,7 @@ class DnaSettings(Section):
 
 
 def dna(scores: Scores, settings: DnaSettings) -> Tensor:
+    """-log sigmoid(alpha * margin - beta), on per-token log-probs: (questions, 1 + k) to (questions, k)."""
     return neg_log_sigmoid(settings.alpha * margins(scores.per_token) - settings.beta)
 
 

@@ -19,6 +19,7 @@ class DpoSettings(Section):
 
 
 def dpo(scores: Scores, settings: DpoSettings) -> Tensor:
+    """-log sigmoid(beta * margin), on summed log-ratios: (questions, 1 + k) to (questions, k)."""
     return neg_log_sigmoid(settings.beta * margins(scores.log_ratio))
 
 

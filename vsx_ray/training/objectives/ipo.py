@@ -19,6 +19,7 @@ class IpoSettings(Section):
 
 
 def ipo(scores: Scores, settings: IpoSettings) -> Tensor:
+    """(margin - 1 / (2 beta))², on per-token log-ratios: (questions, 1 + k) to (questions, k)."""
     return (margins(scores.log_ratio / scores.tokens) - 1 / (2 * settings.beta)) ** 2
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Scores:
-    """One row per question. Column 0 is the right answer, and the rest are the k negatives."""
+    """Every tensor is (questions, 1 + k): column 0 is the right answer, and the rest are the negatives."""
 
     logprob: Tensor
     tokens: Tensor
@@ -32,7 +32,7 @@ class Scores:
 
 
 def margins(rewards: Tensor) -> Tensor:
-    """The right answer's reward less each negative's."""
+    """The right answer's reward less each negative's: (questions, 1 + k) to (questions, k)."""
     return rewards[:, :1] - rewards[:, 1:]
 
 
@@ -41,7 +41,7 @@ def neg_log_sigmoid(x: Tensor) -> Tensor:
 
 
 def losses(scores: Scores, objective: Objective, settings: Section) -> tuple[Tensor, Tensor]:
-    """Each question's SFT term and its preference term, averaged over its negatives."""
+    """Each question's SFT term and its preference term, averaged over its negatives. Both are (questions,)."""
     sft = -scores.per_token[:, 0]
     if objective.preference is None:
         return sft, sft.new_zeros(sft.shape)

@@ -20,6 +20,7 @@ class SimpoSettings(Section):
 
 
 def simpo(scores: Scores, settings: SimpoSettings) -> Tensor:
+    """-log sigmoid(beta * margin - gamma), on per-token log-probs: (questions, 1 + k) to (questions, k)."""
     return neg_log_sigmoid(settings.beta * margins(scores.per_token) - settings.gamma)
 
 
