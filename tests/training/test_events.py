@@ -66,6 +66,7 @@ def jobs(tiny_model, questions, tmp_path_factory):
     add("two-diverged", "text", validate_every=1, lr=1e30)
     for where in ("forward", "backward", "reference"):
         add(f"two-{where}", run={"out_of_memory": where})
+    add("two-small-card", stage=3, run={"memory": 1.0})
     add("two-nf4", "generate", 3, {"quantization": "nf4", "dtype": "bfloat16"}, validate_every=1, max_steps=2)
     train_in_workers(runs.values(), 2, folder / "two.store")
     two = len(runs)
@@ -175,6 +176,12 @@ def test_running_out_of_memory_changes_only_the_rounding(jobs, name):
     for figure in ("loss", "grad_norm"):
         assert curve(job, figure) == pytest.approx(curve(plain, figure), rel=1e-3)
     assert relative_gap(adapter(job), adapter(plain)) < 1e-3
+
+
+def test_passes_are_planned_for_the_worker_with_the_least_memory(jobs):
+    small, plain = jobs["two-small-card"], jobs["two-plain-3"]
+    assert seen(small, 0)["passes"] == seen(small, 1)["passes"] > seen(plain)["passes"]
+    assert relative_gap(adapter(small), adapter(plain)) < 1e-3
 
 
 def test_a_single_question_that_does_not_fit_is_named(jobs):

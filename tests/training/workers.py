@@ -16,6 +16,7 @@ from vsx_ray.models.local import LocalModel
 from vsx_ray.training import workers
 from vsx_ray.training.errors import PassTooLarge
 from vsx_ray.training.job import TrainingJob
+from vsx_ray.training.step import exchanges_of
 
 
 def join_group(store, gpus, rank=0, size=1):
@@ -41,6 +42,8 @@ class Run:
     # "forward", "backward" or "reference": where the last rank lacks the memory for more than `room` questions.
     out_of_memory: str | None = None
     room: int = 1
+    # What the last rank may plan for, as a multiple of the bytes of its largest single question.
+    memory: float | None = None
 
 
 def flat(weights):
@@ -75,6 +78,10 @@ def _watch_passes(model, run, notes, cleanup):
         if too_large and fails == "backward" and output.requires_grad:
             output.register_hook(fail)  # by then, the later layers have their gradients
 
+    if run.memory and dist.get_rank() == dist.get_world_size() - 1:
+        alone = [[exchange] for exchange in exchanges_of(model, run.job.examples)]
+        largest = max(model.training_bytes(one, run.job.recipe.train, True) for one in alone)
+        cleanup.enter_context(mock.patch.object(model, "memory", run.memory * largest))
     cleanup.enter_context(mock.patch.object(model.path, "logprobs", counted))
     cleanup.enter_context(model.model.get_decoder().layers[0].register_forward_hook(after_first_layer))
 

@@ -1,6 +1,5 @@
 """Held-out questions, asked during training as a benchmark would ask them. Loads no torch."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +14,7 @@ from vsx_ray.evaluation.benchmark import Benchmark
 from vsx_ray.evaluation.grading import grade, headline
 from vsx_ray.evaluation.layouts import questions as question_file
 from vsx_ray.evaluation.protocols import Request, answer, requests
+from vsx_ray.identity import request_key
 from vsx_ray.models.interface import Model
 
 ACCURACY, LOSS = "validation_accuracy", "validation_loss"
@@ -52,7 +52,7 @@ class Validation:
         """All that determines the figures. Neither row order nor ids are in it, but for the options' order."""
         rows = {question.id: question for question in self.questions}
         return {
-            "requests": [_unnamed(request) for request in self.requests],
+            "requests": [request_key(request) for request in self.requests],
             "answers": [rows[request.id].answer for request in self._scored],
             "protocol": self.settings.protocol,
             "reading": self.settings.reading if self.settings.protocol == "generate" else None,
@@ -98,7 +98,7 @@ class Validation:
         """By picture and then by content, since the order decides what shares a pass, and so the rounding."""
         right = {question.id: question.answer for question in self.questions}
         return sorted(
-            asked, key=lambda one: (one.prompt.pictures[0].key, _unnamed(one), right.get(one.id, ""))
+            asked, key=lambda one: (one.prompt.pictures[0].key, request_key(one), right.get(one.id, ""))
         )
 
 
@@ -112,7 +112,3 @@ def rank(step: Mapping[str, float], metric: Metric) -> float:
 def best_step(steps: Sequence[dict[str, float]], metric: Metric) -> dict[str, float] | None:
     """The earliest of the best validation steps, or None before the first."""
     return max((step for step in steps if LOSS in step), key=lambda step: rank(step, metric), default=None)
-
-
-def _unnamed(request: Request) -> str:
-    return json.dumps(replace(request, id="").content(), sort_keys=True)

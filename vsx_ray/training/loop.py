@@ -156,7 +156,7 @@ def _finish(
 ) -> None:
     if not all(weight.isfinite().all() for weight in weights.values()):
         raise Diverged("The adapter's weights are not finite after the last step. Lower train.lr.")
-    nodes, device = from_each(socket.gethostname()), model.model.device
+    nodes = from_each(socket.gethostname())
     # Another sweep on the same output may have finished this cell meanwhile, and be evaluating it.
     if dist.get_rank() or job.record():
         return
@@ -171,8 +171,7 @@ def _finish(
             "stopped_early": len(progress.steps) < job.steps,
             "train_seconds": progress.seconds,
             "resumed_at_step": resumed_at,
-            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
-            "dtype": str(model.dtype).removeprefix("torch."),
+            "device": model.arithmetic,
             "workers": len(nodes),
             "nodes": sorted(nodes),
             "plain_reason": model.plain_reason,

@@ -5,8 +5,6 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-import psutil
-import torch
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
@@ -67,19 +65,6 @@ class PassLimit:
 
     def _cost(self, batch: Pass) -> int:
         return self._model.path.cost(batch.exchanges)
-
-
-def activations_fit(model: Any, tokens: int, trainable: int) -> bool:
-    """A cautious estimate for a pass of this many tokens, beside gradients and Adam's moments."""
-    text = model.config.get_text_config()
-    width = getattr(text, "intermediate_size", 4 * text.hidden_size)
-    per_token = text.num_hidden_layers * (20 * text.hidden_size + 4 * width) * model.dtype.itemsize
-    if model.device.type == "cuda":
-        spare = torch.cuda.memory_reserved(model.device) - torch.cuda.memory_allocated(model.device)
-        free = torch.cuda.mem_get_info(model.device)[0] + spare
-    else:
-        free = psutil.virtual_memory().available
-    return tokens * per_token + 16 * trainable < 0.7 * free
 
 
 @contextmanager

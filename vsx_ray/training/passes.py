@@ -1,13 +1,17 @@
 """Which questions each worker runs together, for every step of a job."""
 
+from collections.abc import Sequence
+
 import torch.distributed as dist
 
 from vsx_ray.data.sampling import batches
+from vsx_ray.models.chat import Exchange
 from vsx_ray.models.footprint import PASS_TOKENS
 from vsx_ray.models.local import LocalModel
+from vsx_ray.models.path import Fits
 from vsx_ray.training.job import TrainingJob
-from vsx_ray.training.memory import activations_fit
 from vsx_ray.training.step import Pass, exchanges_of
+from vsx_ray.training.workers import from_each
 
 
 def plan_passes(model: LocalModel, job: TrainingJob) -> list[list[Pass]]:
@@ -18,6 +22,7 @@ def plan_passes(model: LocalModel, job: TrainingJob) -> list[list[Pass]]:
         [one for example in by_example for one in example], job.source.settings.max_tokens
     )
     budget = job.resources.pass_tokens or PASS_TOKENS[model.model.device.type]
+    fits = _fits(model, job)
 
     plan = []
     for batch in batches(job.examples, settings.batch_size, settings.epochs, settings.seed)[: job.steps]:
@@ -27,7 +32,7 @@ def plan_passes(model: LocalModel, job: TrainingJob) -> list[list[Pass]]:
             [one for index in batch[worker::workers] for one in by_example[index]]
             for worker in range(workers)
         ]
-        runs = [model.path.passes(share, budget) for share in shares]
+        runs = [model.path.passes(share, budget, fits) for share in shares]
         passes = [Pass(shares[rank][run], weight) for run in runs[rank]]
         # ZeRO reduces gradients after every pass, so all workers must count the same number.
         plan.append(passes + [Pass(shares[0][:1], 0.0) for _ in range(max(map(len, runs)) - len(passes))])
@@ -37,6 +42,25 @@ def plan_passes(model: LocalModel, job: TrainingJob) -> list[list[Pass]]:
 def needs_recomputing(model: LocalModel, job: TrainingJob, plan: list[list[Pass]]) -> bool:
     if job.resources.activation_checkpointing is not None:
         return job.resources.activation_checkpointing
-    longest = max(model.path.cost(batch.exchanges) for passes in plan for batch in passes)
-    trainable = model.adapter.get_nb_trainable_parameters()[0]
-    return model.features.live or not activations_fit(model.model, longest, trainable)
+    return model.features.live or any(
+        model.training_bytes(batch.exchanges, job.recipe.train, recompute=False) > model.memory
+        for passes in plan
+        for batch in passes
+    )
+
+
+def _fits(model: LocalModel, job: TrainingJob) -> Fits:
+    """Whether a pass is small enough for every worker, since each also counts the others' passes."""
+    settings, resources = job.recipe.train, job.resources
+    memory = min(from_each(model.memory))
+    recompute = resources.activation_checkpointing is not False
+    # These are the resources that `PassTooLarge` asks for. Its limit must hold even within one picture.
+    restarted = settings.deepspeed.stage == 3 and resources.activation_checkpointing
+    limit = resources.pass_tokens if restarted else None
+
+    def fits(exchanges: Sequence[Exchange]) -> bool:
+        if limit and model.path.cost(exchanges) > limit:
+            return False
+        return model.training_bytes(exchanges, settings, recompute) <= memory
+
+    return fits

@@ -5,10 +5,9 @@ from itertools import chain
 
 import torch
 
-from vsx_ray.models.chat import Exchange
+from vsx_ray.identity import exchange_key, reference_key
 from vsx_ray.models.local import LocalModel
-from vsx_ray.storage import identity
-from vsx_ray.training.job import METHOD_VERSION, TrainingJob
+from vsx_ray.training.job import TrainingJob
 from vsx_ray.training.memory import PassLimit
 from vsx_ray.training.step import Pass, pass_logprobs
 
@@ -19,8 +18,11 @@ def add_reference(model: LocalModel, job: TrainingJob, passes: Sequence[Pass], l
 
     Cells with other passes do not share them, since rounding would then depend on which ran first.
     """
-    keys = [[_key(exchange) for exchange in batch.exchanges] for batch in passes]
-    file = job.cache / "reference" / f"{identity([METHOD_VERSION, job.source.content(), keys])}.json"
+    keys = [
+        [exchange_key(one[0].prompt, [answer.text for answer in one]) for one in batch.exchanges]
+        for batch in passes
+    ]
+    file = job.cache / "reference" / f"{reference_key(job.source, model.arithmetic, keys)}.json"
     known = (file.read_cached_record() or {}).get("logprobs", {})
     if not known:
         for batch, rows in zip(passes, keys, strict=True):
@@ -30,9 +32,3 @@ def add_reference(model: LocalModel, job: TrainingJob, passes: Sequence[Pass], l
         file.write_record({"logprobs": known})
     for batch, rows in zip(passes, keys, strict=True):
         batch.reference = torch.tensor([known[row] for row in rows], device=model.model.device)
-
-
-def _key(exchange: Exchange) -> str:
-    return identity(
-        [[picture.key for picture in exchange[0].prompt.pictures], [one.text for one in exchange]]
-    )
