@@ -19,7 +19,7 @@ def holds(question, option, boxes):
                 name.replace("mouse", "mice"),
             )
 
-        return [box for box in boxes if words.lower() in forms(box[0])]
+        return [box for box in boxes if re.sub("^pairs? of ", "", words.lower()) in forms(box[0])]
 
     said = option.lower().removesuffix(".")
     if found := re.fullmatch(r"How many (.+) are in the image\?", question):

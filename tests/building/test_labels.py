@@ -7,9 +7,11 @@ from tests.building.helpers import picture
 from vsx_ray.build.evidence import Vocabulary
 from vsx_ray.build.labels.files import Files
 from vsx_ray.build.labels.formats import detect, read_labels
+from vsx_ray.build.placement import BoxConvention, place
 from vsx_ray.errors import VsxError
 
 DOG = ("dog", 0.25, 0.25, 0.5, 0.75)
+DECLARED = '<?xml version="1.0" encoding="{}"?>'
 
 
 def evidence(folder, files, images=("a.png",), **changes):
@@ -17,11 +19,14 @@ def evidence(folder, files, images=("a.png",), **changes):
         picture(folder / name, seed)
     for name, text in files.items():
         (folder / name).parent.mkdir(exist_ok=True, parents=True)
-        (folder / name).write_bytes(text.encode())
+        (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
     found = Files(folder)
     annotations = read_labels(found, detect(found))
     vocabulary = Vocabulary(annotations, **{"rename": {}, "ignore": (), "partial": ()} | changes)
-    return [vocabulary.evidence(annotation, (96, 64)) for annotation in annotations]
+    return [
+        vocabulary.evidence(annotation, place(annotation, (96, 64), 1, BoxConvention()))
+        for annotation in annotations
+    ]
 
 
 def voc(*names, size=(96, 64), extra=""):
@@ -51,6 +56,9 @@ def coco(file="a.png", **changes):
         {"a.txt": "0 .25 .25 .5 .25 .5 .75", "obj.names": "dog"},
         {"a.txt": "0 0.375 0.5 0.25 0.5 .9 .9 .1 .1", "data.yaml": "names: {0: dog}\nkpt_shape: [2, 2]"},
         {"a.txt": "0 0.375 0.5 0.25 0.5\n" * 2, "classes.txt": "dog"},
+        {"a.txt": "0 0.375 0.5 0.25 0.5 0.93", "classes.txt": "dog"},
+        {"a.txt": "0 .25 .25 .5 .25 .5 .75 0.93", "classes.txt": "dog"},
+        {"a.json": coco(category_id=3.0, image_id="7.0")},
         {"Annotations/a.xml": voc("Dog")},
         {"a.xml": voc("dog", size=(0, 0))},
         {"instances.json": "\ufeff" + coco("C:\\frames\\a.png")},
@@ -70,6 +78,7 @@ def test_every_form_gives_the_same_box(files, tmp_path):
         ({"a.xml": voc("dog", extra="<difficult>1</difficult>")}, {}, (0, 1)),
         ({"a.xml": voc("dog", "DontCare")}, {}, (1, math.inf)),
         ({"a.xml": voc("dog")}, {"partial": ["dog"]}, (1, math.inf)),
+        ({"a.txt": "0 .5 .5 .1 .1 .9\n0 .2 .2 .1 .1 .3", "classes.txt": "dog"}, {}, (1, 2)),
         ({"a.json": coco(iscrowd=1)}, {}, (1, math.inf)),
     ],
 )
@@ -104,7 +113,13 @@ def test_class_folders_may_repeat_per_split(tmp_path):
             ["a.png"],
             r"line 1: .*0 to 1\n.*line 2: expected numbers",
         ),
-        ({"a.txt": "0 .5 .5 .1 .1 .93"}, ["a.png"], "found 5 numbers"),
+        ({"a.txt": "0 .5 .5 .1 .1 93"}, ["a.png"], "found 5 numbers"),
+        ({"a.txt": "0 .5 .5 .1 .1 .5 .5 1"}, ["a.png"], "found 7 numbers"),
+        ({"a.txt": "0 .5 .5 .1 .1", "d.yaml": "names: " + "[" * 5000}, ["a.png"], "d.yaml is nested more"),
+        ({"a.json": '{"images": [], "categories": ' + "[" * 10**5}, ["a.png"], "a.json: it is nested too"),
+        ({"a.xml": "<annotation>" + "<a>" * 10**5}, ["a.png"], "a.xml: Excessive depth"),
+        ({"a.xml": DECLARED.format("ansi-ish") + voc("dog")}, ["a.png"], "a.xml: .*Save it as UTF-8"),
+        ({"a.xml": voc("狗").encode("gbk")}, ["a.png"], "a.xml: .*Save it as UTF-8"),
         ({"a.txt": "0 nan .5 .1 .1"}, ["a.png"], "not a number"),
         (
             {"a.txt": "0 .5 .5 .1 .1", "classes.txt": "dog", "d.yaml": "names: [cat]"},
@@ -127,6 +142,12 @@ def test_unclear_labels_are_refused(files, images, message, tmp_path):
         evidence(tmp_path, files, images)
 
 
-def test_labels_drawn_on_a_turned_image_are_not_used(tmp_path):
-    with pytest.raises(ValueError, match="turned"):
-        evidence(tmp_path, {"a.xml": voc("dog", size=(64, 96))})
+@pytest.mark.parametrize("encoding", ["gb2312", "GBK", "Shift_JIS", "Big5", "UTF-8"])
+def test_voc_is_read_in_the_encoding_that_it_declares(encoding, tmp_path):
+    (found,) = evidence(tmp_path, {"a.xml": (DECLARED.format(encoding) + voc("人")).encode(encoding)})
+    assert list(found.amounts) == ["人"]
+
+
+def test_fractions_are_not_taken_for_pixels(tmp_path):
+    with pytest.raises(ValueError, match="in fractions"):
+        evidence(tmp_path, {"a.json": coco(bbox=[0.25, 0.25, 0.25, 0.5])})

@@ -7,9 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.building.oracle import check
-from vsx_ray.build.balance import Dealer
+from vsx_ray.build.balance import Balancer
 from vsx_ray.build.evidence import Vocabulary
 from vsx_ray.build.labels.annotation import Annotation, Box
+from vsx_ray.build.nouns import singular
+from vsx_ray.build.placement import Placement
 from vsx_ray.build.rules import Rules
 
 
@@ -20,7 +22,7 @@ def box(name, x, y, side=0.05, kind="object"):
 def evidence(images, partial=()):
     annotations = [Annotation(Path(), tuple(boxes), (1, 1)) for boxes in images]
     vocabulary = Vocabulary(annotations, {}, (), partial)
-    return [vocabulary.evidence(annotation, (100, 100)) for annotation in annotations]
+    return [vocabulary.evidence(annotation, Placement(annotation.boxes)) for annotation in annotations]
 
 
 def settled(boxes, task, partial=()):
@@ -46,18 +48,18 @@ def test_every_answer_is_true_every_negative_false_and_no_option_is_right_twice(
         ]
         for _ in range(40)
     ]
-    hands = list(Dealer(evidence(images), k, rng).hands())
-    assert hands or (classes == 1 and k > 3)
-    for stem, cards, options in hands:
+    groups = list(Balancer(evidence(images), k, rng).groups())
+    assert groups or (classes == 1 and k > 3)
+    for stem, cases, options in groups:
         assert len({option.text for option in options}) == k + 1
-        assert len({card.right for card in cards}) == len(cards) >= (k if k >= 3 else k + 1)
-        for image, right in cards:
+        assert len({case.right for case in cases}) == len(cases) >= (k if k >= 3 else k + 1)
+        for image, right in cases:
             wrong = [option.text for option in options if option != right]
             for real in (["object"], ["object", "doubtful"]):
                 boxes = [(b.name, b.left + 0.025, b.top + 0.025) for b in images[image] if b.kind in real]
                 check(stem.question, right.text, wrong, boxes)
     assert set(
-        Counter((card.image, hand.stem.question) for hand in hands for card in hand.cards).values()
+        Counter((case.image, group.stem.question) for group in groups for case in group.cases).values()
     ) <= {1}
 
 
@@ -84,4 +86,30 @@ def test_partial_labels_give_no_count_or_position():
 
 def test_labels_that_are_always_the_same_give_no_questions():
     images = [[box("dog", 0.1, 0.1)]] * 50
-    assert list(Dealer(evidence(images), 3, random.Random(0)).hands()) == []
+    assert list(Balancer(evidence(images), 3, random.Random(0)).groups()) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "one", "two"),
+    [
+        ("scissors", "pair of scissors", "pairs of scissors"),
+        ("pair of pliers", "pair of pliers", "pairs of pliers"),
+        ("safety glasses", "pair of safety glasses", "pairs of safety glasses"),
+        ("wine glasses", "wine glass", "wine glasses"),
+        ("luggage", "piece of luggage", "pieces of luggage"),
+        ("bottle of water", "bottle of water", "bottles of water"),
+        ("knives", "knife", "knives"),
+        ("people", "person", "people"),
+        ("UAVs", "UAV", "UAVs"),
+        ("bus", "bus", "buses"),
+        ("sheep", "sheep", "sheep"),
+    ],
+)
+def test_names_agree_with_their_number(name, one, two):
+    assert settled([box(name, 0.1, 0.1)], "description") == [f"One {one}."]
+    assert settled([box(name, 0.1, 0.1), box(name, 0.5, 0.5)], "description") == [f"Two {two}."]
+
+
+@pytest.mark.parametrize("name", ["pelvis", "humerus", "lens", "pancreas", "GPS", "compass"])
+def test_a_singular_in_s_keeps_it(name):
+    assert singular(name) == name

@@ -6,12 +6,14 @@ import pytest
 
 from tests.building.helpers import built, left_out, picture, vsx
 from vsx_ray.build import journal
-from vsx_ray.build.pipeline import Build, Plan
+from vsx_ray.build.pipeline import Build, BuildSettings
 from vsx_ray.build.replies import Refusal, read_reply
-from vsx_ray.build.writer import Writer
+from vsx_ray.build.writer import WriterSettings
+from vsx_ray.build.writer_model import model_settings
 from vsx_ray.data.record import TASKS
 from vsx_ray.errors import VsxError
 from vsx_ray.models.interface import Completion
+from vsx_ray.models.source import resolve
 from vsx_ray.storage import identity
 
 GOOD = {
@@ -32,6 +34,7 @@ MALFORMED = {
     reply()[:-20]: "no complete JSON",
     reply(answer=None): "field answer",
     reply(strategy="..."): "field strategy",
+    reply(answer="Warm \ud83d"): "field answer",
     reply(negatives="Lit."): "field negatives",
     reply(negatives=["Lit.", "Wet."]): "exactly 3",
     reply(negatives=["Lit.", "Wet.", " warm"]): "the same",
@@ -51,6 +54,9 @@ def images(tmp_path):
     return tmp_path / "frames"
 
 
+SCRIPTED = resolve(model_settings("scripted", {"endpoint.url": "http://127.0.0.1:1/v1"}), None)
+
+
 class Scripted:
     def __init__(self, write, fail_after=None):
         self.write, self.fail_after, self.asked = write, fail_after, []
@@ -64,7 +70,9 @@ class Scripted:
 
 def run(images, model, sensor="thermal", **settings):
     output = images.parent / "out"
-    Build(Plan(images, sensor, output, writer=Writer("scripted", lambda: model, **settings))).run()
+    Build(
+        BuildSettings(images, sensor, output, writer=WriterSettings(SCRIPTED, lambda: model, **settings))
+    ).run()
     return output
 
 
@@ -138,6 +146,17 @@ def test_an_interrupted_run_asks_only_for_the_rest(images):
     assert (len(model.asked), len(built(output))) == (6, 30)
     assert len(list(journal.entries(output / "replies.jsonl"))) == 30
     assert len(built(run(images, Scripted(write, fail_after=0)))) == 30
+
+
+def test_replies_saved_by_version_0_2_are_used(images):
+    output = run(images, model := Scripted(lambda prompt: reply(question=f"Why {identity(prompt.id)}?")))
+    first, saved = built(output), output / "replies.jsonl"
+    saved.unlink()
+    for prompt in model.asked:
+        picture, text = prompt.parts
+        key = identity(["scripted", SCRIPTED.settings.endpoint.identity(), 512, picture.key, text])
+        journal.append(saved, {"request": key, "about": prompt.id, "reply": model.write(prompt)})
+    assert built(run(images, Scripted(None, fail_after=0))) == first
 
 
 def test_repeats_are_dropped(images):

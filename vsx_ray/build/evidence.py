@@ -3,12 +3,13 @@
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import inflection
+from inflection import pluralize
 
 from vsx_ray.build.labels.annotation import Annotation, Box
+from vsx_ray.build.placement import Placement
 from vsx_ray.data.cells import text_of
 from vsx_ray.data.names import fold
 from vsx_ray.errors import VsxError, did_you_mean, some
@@ -37,6 +38,8 @@ class Evidence:
     # The classes of which no box means no object.
     searched: frozenset[str]
     scene: str | None = None
+    # Whether it is certain where in the picture the boxes lie.
+    is_placed: bool = True
 
     def amount(self, name: str) -> Amount:
         return self.amounts.get(name) or Amount(name, 0, 0 if name in self.searched else math.inf)
@@ -94,7 +97,7 @@ class Vocabulary:
             )
         plurals: dict[str, str] = {}
         for name in sorted(self.classes):
-            if (twin := plurals.setdefault(inflection.pluralize(name.lower()), name)) != name:
+            if (twin := plurals.setdefault(pluralize(name.lower()), name)) != name:
                 raise VsxError(
                     f"The classes '{twin}' and '{name}' read alike in a question. Use --rename to merge "
                     "them or to give one another name."
@@ -105,17 +108,11 @@ class Vocabulary:
         word = text_of(self._rename.get(fold(label)) or _spoken(label), f"The name of the class {label!r}")
         return self._words.setdefault(re.sub(r"[\s_-]", "", word.lower()), word)
 
-    def evidence(self, annotation: Annotation, size: tuple[int, int]) -> Evidence:
-        """Raises ValueError if the labels do not fit an image of `size` pixels."""
+    def evidence(self, annotation: Annotation, placement: Placement) -> Evidence:
         if annotation.scene:
             scene = self.names[annotation.scene]
             return Evidence((), {}, frozenset(), scene if scene in self.classes else None)
-        width, height = annotation.extent or size
-        if width != height and (height, width) == size:
-            raise ValueError("its labels were drawn on the image turned by a quarter")
-        if not all(box.fits(width, height) for box in annotation.boxes):
-            raise ValueError("a box lies outside the image")
-        boxes = [self._in_fractions(box, width, height) for box in annotation.boxes]
+        boxes = [replace(box, name=self.names[box.name]) for box in placement.boxes]
         has_unclear_region = any(box.name in self.unclear for box in boxes)
         # The same box twice is one object.
         kept = tuple(dict.fromkeys(box for box in boxes if box.name in self.classes))
@@ -127,16 +124,5 @@ class Vocabulary:
             amounts[box.name] = Amount(box.name, least, most + 1 if countable else math.inf)
         if annotation.searched not in self._searched:
             self._searched[annotation.searched] = frozenset(map(self._word, annotation.searched or ()))
-        return Evidence(
-            kept, amounts, frozenset() if has_unclear_region else self._searched[annotation.searched]
-        )
-
-    def _in_fractions(self, box: Box, width: float, height: float) -> Box:
-        return Box(
-            self.names[box.name],
-            box.left / width,
-            box.top / height,
-            box.right / width,
-            box.bottom / height,
-            box.kind,
-        )
+        searched = frozenset() if has_unclear_region else self._searched[annotation.searched]
+        return Evidence(kept, amounts, searched, is_placed=placement.doubt is None)

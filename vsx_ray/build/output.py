@@ -17,9 +17,11 @@ def question_lines(drafts: Sequence[Draft], sensor: str, folder: Path) -> bytes:
     lines = []
     for draft in drafts:
         # From the content, so that files of several builds can be joined and an id never changes its meaning.
-        mark = identity([draft.frame.picture.key, draft.question, draft.answer, sorted(draft.negatives)])[:12]
+        content = identity([draft.frame.picture.key, draft.question, draft.answer, sorted(draft.negatives)])[
+            :12
+        ]
         record = {
-            "id": f"{sensor}-{draft.task}-{mark}",
+            "id": f"{sensor}-{draft.task}-{content}",
             "image": Path(os.path.relpath(draft.frame.path, folder)).as_posix(),
             "sensor": sensor,
             "task": draft.task,

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from inflection import pluralize
-
 from vsx_ray.build.evidence import Amount, Evidence
 from vsx_ray.build.labels.annotation import Box
+from vsx_ray.build.nouns import plural, singular
 
 NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight")
 PAIRED_CLASSES = 4
@@ -32,23 +31,23 @@ class Stem(NamedTuple):
     options: tuple[Option, ...] = ()
 
 
-class Grid(NamedTuple):
+class PositionGrid(NamedTuple):
     question: str
     rows: tuple[tuple[str, ...], ...]
     when_absent: str | None = None
 
 
 GRIDS = (
-    Grid(
+    PositionGrid(
         "Which quarter of the image holds the {}?",
         (("top left", "top right"), ("bottom left", "bottom right")),
     ),
-    Grid(
+    PositionGrid(
         "Which third of the image holds the {}, if there is one?",
         (("left", "middle", "right"),),
         "There is none.",
     ),
-    Grid(
+    PositionGrid(
         "On a three by three grid, where is the {}?",
         (
             ("top left", "top centre", "top right"),
@@ -75,7 +74,7 @@ def _cell(start: float, end: float, cells: int) -> int | None:
     )
 
 
-def _place(box: Box, grid: Grid) -> str | None:
+def _place(box: Box, grid: PositionGrid) -> str | None:
     row, column = _cell(box.top, box.bottom, len(grid.rows)), _cell(box.left, box.right, len(grid.rows[0]))
     return None if row is None or column is None else grid.rows[row][column]
 
@@ -84,10 +83,10 @@ def _in_words(known: Amount) -> tuple[str, Amount]:
     """A phrase that is true of `known`, and what it claims."""
     name, least, _ = known
     if known.exact and least < 4:
-        return f"{NUMBERS[least]} {name if least == 1 else pluralize(name)}", known
+        return f"{NUMBERS[least]} {singular(name) if least == 1 else plural(name)}", known
     if least >= 4:
-        return f"four or more {pluralize(name)}", Amount(name, 4)
-    return f"at least one {name}", Amount(name, 1)
+        return f"four or more {plural(name)}", Amount(name, 4)
+    return f"at least one {singular(name)}", Amount(name, 1)
 
 
 COUNTS = (*(Option(_sentence(number)) for number in NUMBERS), Option(f"More than {NUMBERS[-1]}."))
@@ -116,7 +115,8 @@ class Rules:
         for name in dict.fromkeys([*evidence.amounts, *others]):
             yield from self._existence(evidence.amount(name))
             yield from self._counting(evidence.amount(name))
-            yield from self._position(evidence.amount(name), evidence.boxes)
+            if evidence.is_placed:
+                yield from self._position(evidence.amount(name), evidence.boxes)
         for pair, stem in self.pairs.items():
             first, second = map(evidence.amount, pair)
             if all(known.least > 0 or known.most == 0 for known in (first, second)):
@@ -125,7 +125,7 @@ class Rules:
 
     @staticmethod
     def _pair_stem(first: str, second: str) -> Stem:
-        these, those = pluralize(first), pluralize(second)
+        these, those = plural(first), plural(second)
         answers = (
             f"neither {these} nor {those}",
             f"{these} but no {those}",
@@ -139,7 +139,7 @@ class Rules:
     def _existence(known: Amount) -> Iterator[tuple[Stem, Option]]:
         yes, no = Option("Yes."), Option("No.")
         if known.least > 0 or known.most == 0:
-            question = f"Are there any {pluralize(known.name)} in the image?"
+            question = f"Are there any {plural(known.name)} in the image?"
             yield Stem("existence", question, (yes, no)), yes if known.least else no
         if known.least > 0:
             kind = Option(_sentence(known.name), (Amount(known.name, 1),))
@@ -148,7 +148,7 @@ class Rules:
     @staticmethod
     def _counting(known: Amount) -> Iterator[tuple[Stem, Option]]:
         if known.exact:
-            question = f"How many {pluralize(known.name)} are in the image?"
+            question = f"How many {plural(known.name)} are in the image?"
             yield Stem("counting", question, COUNTS), COUNTS[min(known.least, len(NUMBERS))]
 
     @staticmethod
@@ -158,14 +158,14 @@ class Rules:
         box = next((box for box in boxes if box.name == known.name), None)
         for grid in GRIDS:
             if right := PLACES[grid].get((_place(box, grid) or "") if box else "absent"):
-                yield Stem("position", grid.question.format(known.name), PLACE_OPTIONS[grid]), right
+                yield Stem("position", grid.question.format(singular(known.name)), PLACE_OPTIONS[grid]), right
 
     @staticmethod
     def _description(evidence: Evidence) -> Iterator[tuple[Stem, Option]]:
         area: dict[str, float] = {}
         for box in evidence.boxes:
             if evidence.amount(box.name).least:
-                area[box.name] = area.get(box.name, 0) + (box.right - box.left) * (box.bottom - box.top)
+                area[box.name] = area.get(box.name, 0) + box.area
         if largest := sorted(area, key=lambda name: -area[name])[:DESCRIBED_CLASSES]:
             phrases, claims = zip(
                 *(_in_words(evidence.amount(name)) for name in sorted(largest)), strict=True

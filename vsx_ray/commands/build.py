@@ -3,7 +3,7 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -11,7 +11,7 @@ from vsx_ray.errors import VsxError
 from vsx_ray.progress import plain_console, showing
 
 if TYPE_CHECKING:
-    from vsx_ray.build.writer import Writer
+    from vsx_ray.build.writer import WriterSettings
 
 
 def _labels(text: str, *names: str, **settings: Any) -> Any:
@@ -53,6 +53,14 @@ def command(
     partial: Annotated[
         list[str] | None, _labels("A class, or `all`, of which not every object has a box. Repeatable.")
     ] = None,
+    box_frame: Annotated[
+        Literal["upright", "stored"] | None,
+        _labels("For images that EXIF turns: were the boxes drawn after that turn, or before it?"),
+    ] = None,
+    box_size: Annotated[
+        Literal["declared", "actual"] | None,
+        _labels("Where the labels give another size than an image has: which one are the boxes in?"),
+    ] = None,
     writer: Annotated[str | None, _model("A hub name, a folder, or a model's name at --endpoint.")] = None,
     endpoint: Annotated[str | None, _model("The URL of an OpenAI-compatible server.")] = None,
     writer_option: Annotated[
@@ -66,11 +74,13 @@ def command(
 ) -> None:
     """Make training and test questions, and a sweep file, from labelled images or with a model."""
     from vsx_ray.build.labels.formats import FORMATS
-    from vsx_ray.build.pipeline import Build, Plan
+    from vsx_ray.build.pipeline import Build, BuildSettings
+    from vsx_ray.build.placement import BoxConvention
 
-    if writer and (labels or label_format or rename or ignore or partial):
+    if writer and (labels or label_format or rename or ignore or partial or box_frame or box_size):
         raise VsxError(
-            "--writer reads no labels. Leave out --labels, --format, --rename, --ignore and --partial."
+            "--writer reads no labels. "
+            "Leave out --labels, --format, --rename, --ignore, --partial, --box-frame and --box-size."
         )
     if not writer and (endpoint or writer_option or task):
         raise VsxError("--endpoint, --writer-option and --task need --writer, the name of a model.")
@@ -79,7 +89,7 @@ def command(
     if not 0 <= test_share <= 1:
         raise VsxError("--test-share must be between 0 and 1.")
     options = _pairs("--writer-option", writer_option) | ({"endpoint.url": endpoint} if endpoint else {})
-    plan = Plan(
+    settings = BuildSettings(
         images,
         sensor,
         output,
@@ -95,11 +105,12 @@ def command(
         rename=_pairs("--rename", rename),
         ignore=ignore or (),
         partial=partial or (),
+        box_convention=BoxConvention(box_frame, box_size),
         writer=_writer(writer, options, task, attempts, max_new_tokens, output) if writer else None,
     )
     try:
         with showing(plain_console(sys.stderr)):
-            lines = Build(plan).run()
+            lines = Build(settings).run()
     except OSError as error:
         raise VsxError(str(error)) from error
     typer.echo("\n".join(lines))
@@ -124,15 +135,17 @@ def _writer(
     attempts: int,
     max_new_tokens: int,
     output: Path,
-) -> "Writer":
-    from vsx_ray.build.writer import Writer
-    from vsx_ray.build.writer_model import loader, model_settings, reply_identity
+) -> "WriterSettings":
+    from vsx_ray.build.writer import WriterSettings
+    from vsx_ray.build.writer_model import loader, model_settings
     from vsx_ray.data.record import TASKS
     from vsx_ray.data.tasks import canonical_task
+    from vsx_ray.models.source import resolve
+    from vsx_ray.storage import Location
 
-    settings = model_settings(name, options)
+    settings, cache = model_settings(name, options), output / ".cache"
     wanted = set(map(canonical_task, tasks or TASKS))
     chosen = tuple(task for task in TASKS if task in wanted)
-    return Writer(
-        name, loader(settings, output / ".cache"), reply_identity(settings), chosen, attempts, max_new_tokens
+    return WriterSettings(
+        resolve(settings, Location.of(cache)), loader(settings, cache), chosen, attempts, max_new_tokens
     )

@@ -7,6 +7,8 @@ from typing import Literal
 
 # Drawing tools let a box overhang a little. More than this share of a side means other units.
 OVERHANG = 0.25
+# The extent of an image whose boxes are given as shares of its sides.
+FRACTIONS = (1.0, 1.0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +27,10 @@ class Box:
         if self.right < self.left or self.bottom < self.top:
             raise ValueError(f"a box of '{self.name}' has a negative width or height")
 
+    @property
+    def area(self) -> float:
+        return (self.right - self.left) * (self.bottom - self.top)
+
     def fits(self, width: float, height: float) -> bool:
         edges = (self.left / width, self.top / height, self.right / width, self.bottom / height)
         return min(edges) >= -OVERHANG and max(edges) <= 1 + OVERHANG
@@ -34,7 +40,7 @@ class Box:
 class Annotation:
     image: Path
     boxes: tuple[Box, ...] = ()
-    # The image's width and height in the boxes' units. None stands for its size in pixels.
+    # The image's width and height as the labels give them, if they do.
     extent: tuple[float, float] | None = None
     # The classes that were looked for, where the format says. Nothing is known about the others.
     searched: frozenset[str] | None = None

@@ -1,43 +1,52 @@
 """COCO: JSON files that list images, categories and boxes."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from vsx_ray.build.labels.annotation import Annotation, Box
 from vsx_ray.build.labels.files import Files
-from vsx_ray.errors import Problems
+from vsx_ray.errors import Problems, explain, some
 
 
-class Entry(BaseModel):
-    # Ids are numbers in one list and strings in another in some exports.
+def _without_decimal_point(value: Any) -> Any:
+    return re.sub(r"\.0+$", "", str(value)) if isinstance(value, float | str) else value
+
+
+# One id is 7, 7.0 and "7" in different lists of some exports.
+Id = Annotated[str, BeforeValidator(_without_decimal_point)]
+
+
+class CocoRecord(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
 
-class Image(Entry):
-    id: str
+class CocoImage(CocoRecord):
+    id: Id
     file_name: str = Field(validation_alias=AliasChoices("file_name", "filename"))
     width: float = 0
     height: float = 0
 
 
-class Category(Entry):
-    id: str
+class Category(CocoRecord):
+    id: Id
     name: str
 
 
-class Instance(Entry):
-    image_id: str
-    category_id: str
+class Instance(CocoRecord):
+    image_id: Id
+    category_id: Id
     bbox: tuple[float, float, float, float]
     iscrowd: bool = False
     ignore: bool = False
 
 
-class Document(Entry):
-    images: list[Image]
+class Document(CocoRecord):
+    images: list[CocoImage]
     categories: list[Category]
     annotations: list[Instance] = Field(validation_alias=AliasChoices("annotations", "annotation"))
 
@@ -61,9 +70,9 @@ def _parse(content: bytes) -> Document:
     try:
         return Document.model_validate(json.loads(content))
     except ValidationError as error:
-        first, others = error.errors()[0], error.error_count() - 1
-        more = f" (and {others:,} more)" if others else ""
-        raise ValueError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}{more}") from error
+        raise ValueError(some(explain(error), 3)) from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply to be a COCO file") from None
 
 
 def _annotations(document: Document, label: Path, files: Files, problems: Problems) -> Iterator[Annotation]:

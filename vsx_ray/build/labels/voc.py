@@ -1,8 +1,9 @@
 """Pascal VOC: an XML file per image."""
 
 from collections.abc import Iterator
-from pathlib import PureWindowsPath
-from xml.etree import ElementTree
+from pathlib import Path, PureWindowsPath
+
+from lxml import etree
 
 from vsx_ray.build.labels.annotation import Annotation, Box
 from vsx_ray.build.labels.files import Files
@@ -16,7 +17,7 @@ def present(files: Files) -> bool:
 def read(files: Files, problems: Problems) -> Iterator[Annotation]:
     for label in files.labels(".xml"):
         with problems.at(label):
-            root = ElementTree.parse(label).getroot()
+            root = _parse(label)
             if root.tag != "annotation":
                 continue
             written = (root.findtext("filename") or label.name).strip()
@@ -29,13 +30,22 @@ def read(files: Files, problems: Problems) -> Iterator[Annotation]:
                 yield Annotation(image, boxes, (width, height) if width > 0 and height > 0 else None)
 
 
-def _text(element: ElementTree.Element, path: str) -> str:
+def _parse(label: Path) -> etree._Element:
+    # Python's own parser refuses the multi-byte encodings that labelling tools write in China and Japan.
+    try:
+        return etree.fromstring(label.read_bytes(), etree.XMLParser(remove_comments=True))
+    except etree.XMLSyntaxError as error:
+        advice = ". Save it as UTF-8, and declare no other encoding" if "encoding" in error.msg else ""
+        raise ValueError(f"{' '.join(error.msg.split())}{advice}") from None
+
+
+def _text(element: etree._Element, path: str) -> str:
     if not (text := element.findtext(path, "").strip()):
         raise ValueError(f"an <object> has no <{path}>")
     return text
 
 
-def _box(element: ElementTree.Element) -> Box:
+def _box(element: etree._Element) -> Box:
     left, top, right, bottom = (
         float(_text(element, f"bndbox/{edge}")) for edge in ("xmin", "ymin", "xmax", "ymax")
     )

@@ -1,20 +1,24 @@
 """YOLO: a text file per image, with a class number and a box, polygon or pose on each line."""
 
+import math
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from ruamel.yaml import YAML, YAMLError
-
-from vsx_ray.build.labels.annotation import Annotation, Box
+from vsx_ray.build.labels.annotation import FRACTIONS, Annotation, Box
 from vsx_ray.build.labels.files import Files
+from vsx_ray.config.yaml_input import read_yaml
 from vsx_ray.errors import Problems, VsxError
+
+# A detector's box that it is less sure of than this may hold nothing.
+SURE_FROM = 0.5
 
 
 class Classes(NamedTuple):
     names: dict[int, str]
-    has_keypoints: bool = False
+    # How many numbers a pose has after its box.
+    keypoint_values: int = 0
 
 
 def present(files: Files) -> bool:
@@ -41,7 +45,7 @@ def read(files: Files, problems: Problems) -> Iterator[Annotation]:
                 with problems.at(f"{label}, line {number}"):
                     boxes += [_box(line, classes(label.parent))] if line.strip() else []
             if image := files.image_for(label, label.name):
-                yield Annotation(image, tuple(boxes), extent=(1, 1))
+                yield Annotation(image, tuple(boxes), FRACTIONS)
 
 
 def _box(line: str, classes: Classes) -> Box:
@@ -52,16 +56,32 @@ def _box(line: str, classes: Classes) -> Box:
     if not number.is_integer() or number < 0 or (classes.names and number not in classes.names):
         raise ValueError(f"class {number:g} is not in the list of class names")
     name = classes.names.get(int(number), str(int(number)))
-    if len(values) == 4 or (classes.has_keypoints and len(values) > 4):
+    confidence = values.pop() if _ends_in_confidence(values, classes) else 1
+    kind: Literal["object", "doubtful"] = "object" if confidence >= SURE_FROM else "doubtful"
+    if len(values) == 4 or (classes.keypoint_values and len(values) > 4):
         x, y, width, height = values[:4]
-        box = Box(name, x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+        box = Box(name, x - width / 2, y - height / 2, x + width / 2, y + height / 2, kind)
     elif len(values) >= 6 and len(values) % 2 == 0:
-        box = Box(name, min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))
+        box = Box(name, min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]), kind)
     else:
-        raise ValueError(f"expected a class and then 4 numbers or a polygon, found {len(values)} numbers")
-    if not box.fits(1, 1):
+        raise ValueError(
+            f"expected a class and then 4 numbers or a polygon, and perhaps a confidence from 0 to 1; "
+            f"found {len(values)} numbers"
+        )
+    if not box.fits(*FRACTIONS):
         raise ValueError("the box lies outside the image; YOLO coordinates run from 0 to 1")
     return box
+
+
+def _ends_in_confidence(values: list[float], classes: Classes) -> bool:
+    """A detector's saved labels have one number more."""
+    if classes.keypoint_values:
+        is_longer = len(values) in (5, 5 + classes.keypoint_values)
+    else:
+        # An undeclared pose, with a flag after each point, must not pass for a polygon.
+        is_pose = len(values) % 3 == 1 and set(values[6::3]) <= {0, 1, 2}
+        is_longer = len(values) % 2 == 1 and len(values) > 4 and not is_pose
+    return is_longer and 0 <= values[-1] <= 1
 
 
 def _declared_in(folder: Path) -> Classes | None:
@@ -69,17 +89,18 @@ def _declared_in(folder: Path) -> Classes | None:
     lists = {file: classes for file, classes in sorted(found.items()) if classes}
     if len({tuple(classes.names.items()) for classes in lists.values()}) > 1:
         raise VsxError(f"{' and '.join(map(str, lists))} name the classes differently. Keep one of them.")
-    return max(lists.values(), key=lambda classes: classes.has_keypoints, default=None)
+    return max(lists.values(), key=lambda classes: classes.keypoint_values, default=None)
 
 
 def _from_yaml(file: Path) -> Classes | None:
     try:
-        content = YAML(typ="base", pure=True).load(file)
+        content = read_yaml(file, as_text=True)
         if not isinstance(content, dict) or not isinstance(names := content.get("names"), list | dict):
             return None
         numbered = names.items() if isinstance(names, dict) else enumerate(names)
-        return Classes({int(number): str(name) for number, name in numbered}, "kpt_shape" in content)
-    except (YAMLError, ValueError) as error:
+        keypoint_values = math.prod(map(int, content.get("kpt_shape") or [0]))
+        return Classes({int(number): str(name) for number, name in numbered}, keypoint_values)
+    except (TypeError, ValueError) as error:
         raise VsxError(f"Cannot read class names from {file}: {error}") from error
 
 
