@@ -8,7 +8,7 @@ model:
   processor: {max_pixels: 262144}
 train:
   data: data/train.jsonl # the authors' training set: see github.com/top-yun/VS-TDX
-  validation: 0.15 # held out before n are drawn, so each sensor needs about 240 images
+  validation: 0.15 # held out before n are drawn
   epochs: 1
   lora_rank: 64
 eval:
@@ -16,7 +16,7 @@ eval:
   protocol: generate
 grid:
   train.objective: [sft, dpo, ipo, simpo, dna]
-  train.n: [200, 50]
+  train.n: [null, 50] # null is all that are left: about 170 of the authors' 200 for each sensor
   train.seed: [0, 1, 2]
 search:
   trials: 16

@@ -25,7 +25,8 @@ class Problems:
     """What is wrong with an input, gathered so that one message lists all of it."""
 
     def __init__(self, heading: str, catches: tuple[type[Exception], ...] = (), limit: int = 20) -> None:
-        self._heading, self._catches, self._limit = heading, (VsxError, *catches), limit
+        self._heading, self._limit = heading, limit
+        self._catches: tuple[type[Exception], ...] = (VsxError, *catches)
         self._found: list[tuple[str, int | None, str]] = []
 
     def add(self, place: object, cause: object, row: int | None = None) -> None:

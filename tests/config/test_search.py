@@ -31,7 +31,10 @@ def test_each_objective_searches_the_keys_that_it_has():
 
 
 def test_the_tuned_table_has_the_cells_of_table_six_and_ranges_around_its_settings():
-    tuned, plain = load_sweep(TUNED).cells, load_sweep(TABLE6, ["grid.train.seed=[0, 1, 2]"]).cells
+    tuned, plain = (
+        load_sweep(TUNED).cells,
+        load_sweep(TABLE6, ["grid.train.n=[null, 50]", "grid.train.seed=[0, 1, 2]"]).cells,
+    )
     assert [cell.name for cell in tuned] == [cell.name for cell in plain]
     for searched, fixed in zip(tuned[1:], plain[1:], strict=True):
         assert searched.point == searched.name.partition(" seed=")[0]

@@ -27,6 +27,7 @@ REFUSED = {
     "wrong tag": ("a: !!int x", "cannot be read"),
     "not JSON": ("a: !!set {b}", "line 1"),
     "two documents": ("a: 1\n---\na: 2", "line 2"),
+    "pasted from a page": ("a:\xa01\nb: 2".encode(), "no-break spaces"),
     "tab": ("a:\n\tb: 1", "line 2"),
     "another encoding": ("a: é".encode("cp1252"), "not UTF-8"),
 }

@@ -96,4 +96,9 @@ def _cause(error: MarkedYAMLError) -> str:
         r"(?s)( with value .*|(?<=alias) '.*|(?<=the tag) '.*|(?<=handle) '.*)", "", error.problem or ""
     )
     mark = error.problem_mark or error.context_mark
-    return f"line {mark.line + 1}: {problem or error.context}"
+    pasted = (
+        ". The text has no-break spaces, which YAML does not take for spaces"
+        if "\xa0" in (mark.buffer or "")
+        else ""
+    )
+    return f"line {mark.line + 1}: {problem or error.context}{pasted}"
