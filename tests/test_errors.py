@@ -23,7 +23,7 @@ def test_problems_are_listed_once_for_each_cause_in_the_order_of_the_file():
         "a.csv, rows 2-4, 7: empty",
         "a.csv, rows 7, 9: late",
         "x, y: odd",
-        "and 1 more problems",
+        "and 1 more problem",
     ]
     assert (len(problems), problems.count_places()) == (9, 8)
 

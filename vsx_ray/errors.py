@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from difflib import SequenceMatcher, get_close_matches
+from difflib import SequenceMatcher
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
@@ -66,7 +66,7 @@ class Problems:
     def raise_any(self) -> None:
         if lines := self.lines():
             rest = len(lines) - self._limit
-            more = [f"and {rest:,} more problems"] if rest > 0 else []
+            more = [f"and {rest:,} more problem{'s' * (rest > 1)}"] if rest > 0 else []
             raise VsxError("\n  ".join([self._heading, *lines[: self._limit], *more]))
 
 
@@ -81,12 +81,6 @@ def some(names: Sequence[str], limit: int = 10) -> str:
     """The first few names, and how many more there are."""
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
-
-
-def nearest(word: str, valid: Iterable[str]) -> str:
-    """The valid spelling closest to `word`."""
-    by_lower_case = {choice.lower(): choice for choice in valid}
-    return by_lower_case[get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0)[0]]
 
 
 def did_you_mean(word: str, valid: Iterable[str] | Mapping[str, str], quote: bool = False) -> str:
