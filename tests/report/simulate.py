@@ -7,8 +7,8 @@ from scipy import special
 
 from vsx_ray.config.search import SearchSettings
 from vsx_ray.config.sensors import Display
-from vsx_ray.data.images import pixel_key
 from vsx_ray.data.record import TASKS
+from vsx_ray.identity import pixel_key
 from vsx_ray.report.manifest import BenchmarkInfo, CellInfo, Manifest, TrialInfo
 from vsx_ray.report.results import analyse
 from vsx_ray.report.rows import pool_seeds
@@ -83,9 +83,15 @@ def steps_of(one, count=12):
     step = np.arange(1, count + 1)
     gap = np.log1p(step) * 0.2 * (one.k or np.nan)
     positive = -2 * np.exp(-step / count) + np.random.default_rng(one.seed).normal(0, 0.05, count)
+    validated = np.where(step % 4 == 0, 1, np.nan)
+    validation = {
+        "validation_accuracy": validated * (70 + 12 * positive),
+        "validation_loss": validated * -positive,
+    }
     return pd.DataFrame(
         {"cell": one.cell, "step": step, "loss": -positive, "sft_loss": -positive, "margin": gap}
         | {"positive_logprob": positive, "negative_logprob": positive - gap, "lr": 2e-5}
+        | (validation if one.chosen else {})
     )
 
 

@@ -14,6 +14,7 @@ from rich.console import Console
 
 from tests.browser import page  # noqa: F401
 from tests.report.simulate import cell, four_cells, manifest_of, questions, search_of, write_sweep
+from vsx_ray import progress
 from vsx_ray.cli import main
 from vsx_ray.report import plots
 from vsx_ray.report.build import build_report
@@ -83,6 +84,32 @@ def test_cells_and_trials_are_written_from_the_manifest_alone(tmp_path):
     assert trials.loc[trials["chosen"], "validation"].tolist() == pytest.approx([59, 62])
     assert trials["train.dna.alpha"].isna().tolist() == [True] * 3 + [False] * 3
     assert written.loc[2, ["train.lr", "devices", "versions"]].tolist() == [1e-4, "cpu", "torch 1"]
+
+
+def test_a_search_is_explained_and_plotted(tmp_path):
+    cells = [cell(), *(cell(*method, 8, seed) for method in (("sft", None), ("dna", 3)) for seed in (0, 1))]
+    report = build_report(
+        write_sweep(tmp_path, cells, questions(3, ["depth"]), blind=False, **search_of(cells))
+    )
+    assert "| sft n=8 | 6.31e-05 | 8 | – | 59.0 | 6 | 3 | 48 |" in path(report, "table.md").read_text()
+    for text in (printed(report, 400), path(report, "report.html").read_text()):
+        assert "highest accuracy on the validation set" in text
+        assert "optimistic" not in text
+    drawn = {file.stem: file.read_text() for file in path(report, "plots").glob("*.svg")}
+    assert ">0.0001<" in drawn["search-train.lr"]
+    searched = {f"search-{key}" for key in report.manifest.search.space}
+    assert drawn.keys() >= {*searched, "validation-accuracy", "validation-loss", "log-probs"}
+    assert ("sft n=8" in drawn["search-train.lr"], "sft n=8" in drawn["search-train.dna.alpha"]) == (
+        True,
+        False,
+    )
+
+
+def test_vsx_report_shows_its_progress(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    with pytest.raises(SystemExit, match="0"):
+        main(["report", write_sweep(tmp_path, [cell()], questions(1, ["depth"])).uri])
+    assert "Building the report: 1/4 parts" in capsys.readouterr().err
 
 
 def test_everything_says_synthetic(report):

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.report.simulate import cell, graded, questions, report_of
+from tests.report.simulate import cell, graded, manifest_of, questions, report_of
 from vsx_ray.report import paper, tables
-from vsx_ray.report.manifest import ReportSettings
+from vsx_ray.report.manifest import BenchmarkInfo, ReportSettings
+from vsx_ray.report.results import analyse
 from vsx_ray.report.rows import comparisons, pool_seeds
 
 BASE, SFT, DNA = cell(), cell("sft", n=8, seed=0), cell("dna", 3, 8, 0)
@@ -174,7 +175,7 @@ def test_a_model_that_always_says_b_is_called_biased_and_at_chance(protocol):
     cells = [cell(protocol=protocol), cell("dna", 3, 8, 0, protocol=protocol)]
     always_b = graded(asked, asked["answer"] == "B", "base").assign(predicted="B")
     notes = " ".join(report_of(cells, [always_b, graded(asked, first(0.7, asked), DNA.cell)]).notes)
-    assert "letter bias in base (B is 100% of replies" in notes
+    assert ("letter bias in base (B is 100% of replies" in notes) == (protocol != "text")
     assert ("eval.protocol=text" in notes) == (protocol != "text")
     assert "dna" not in notes
 
@@ -192,3 +193,107 @@ def test_quoted_figures_are_the_papers(shared):
     for sensor, rows in paper.FIGURES.items():
         for name, values in rows.items():
             assert tuple(printed.loc[(sensor, name.replace("SAFT", "Ours")), list(paper.COLUMNS)]) == values
+
+
+def overview(report, at=0):
+    table = tables.overview_table(report, report.manifest.benchmarks[at])
+    return dict(table.blocks[""]), " ".join(table.notes)
+
+
+def test_look_alikes_count_once_and_few_groups_are_explained():
+    photos = questions(8, ["thermal"], ["counting"])
+    frames = questions(80, ["thermal"], ["counting"]).assign(lookalikes=photos["image"].repeat(10).array)
+    few, many = (report_of([BASE], [graded(one, first(0.75, one), "base")]) for one in (photos, frames))
+    total = line(many.results)
+    assert (total["images"], total["groups"]) == (80, 8)
+    assert total["ci_low"] == pytest.approx(line(few.results)["ci_low"])
+    assert any("80 images look so alike that they count as only 8," in note for note in many.notes)
+    assert not few.notes
+
+
+def test_a_score_is_also_given_without_near_copies_of_training_images():
+    asked = questions(100, ["thermal"], ["counting"])
+    near = first(0.2, asked)
+    answers = [graded(asked, asked.index % 2, "base"), graded(asked, near | (asked.index % 2), DNA.cell)]
+    report = report_of([BASE, DNA], [answers[0], answers[1].assign(near_training=near)])
+    total = line(report.results, cell=DNA.cell)
+    assert [total[f"{key}_without_near_training"] for key in ("accuracy", "score", "questions")] == [
+        50,
+        50,
+        80,
+    ]
+    rows, notes = overview(report)
+    dna = {key: entry.text for key, entry in rows["dna k=3 n=8"].items()}
+    assert (
+        dna.items()
+        >= {"accuracy": "60.0", "without": "50.0", "base": "+10.0", "base_without": "+0.0"}.items()
+    )
+    assert "80 remain" in notes
+    assert "near-cop" not in overview(report_of([BASE, DNA], answers))[1]
+    everything = report_of([BASE, DNA], [one.assign(near_training=True) for one in answers])
+    assert "Every picture here has a near-copy" in overview(everything)[1]
+
+
+def test_cut_off_replies_are_counted_apart_from_unreadable_ones():
+    asked = questions(10, ["thermal"], ["counting"])
+    replies = graded(asked, asked.index >= 4, "base").assign(cut_off=asked.index.isin([0, 1, 2, 9]))
+    replies.loc[:3, "predicted"] = None
+    report = report_of([BASE], [replies.assign(sampled=True)])
+    assert [line(report.results)[key] for key in ("accuracy", "cut_off", "unreadable")] == [60, 30, 10]
+    assert overview(report)[0]["base"]["cut_off"].text == "30.0"
+    assert any("base (30%). Raise eval.max_new_tokens" in note for note in report.notes)
+    assert any("tiny were sampled" in note for note in report.notes)
+
+
+@pytest.mark.parametrize(
+    ("unreadable", "points", "marked"), [(range(50, 65), 15, True), (range(65, 100), 5, False)]
+)
+def test_a_difference_that_comes_from_unreadable_replies_says_so(unreadable, points, marked):
+    asked = questions(100, ["thermal"], ["counting"])
+    base = graded(asked, first(0.5, asked), "base")
+    base.loc[unreadable, "predicted"] = None
+    report = report_of([BASE, DNA], [base, graded(asked, first(0.7, asked), DNA.cell)])
+    gain = line(report.comparisons)
+    assert (gain["difference"], gain["from_unreadable"], gain["mostly_unreadable"]) == (20, points, marked)
+    rows, notes = overview(report)
+    assert ("§" in rows["dna k=3 n=8"]["base"].mark) == ("§ Mostly" in notes) == marked
+
+
+@pytest.mark.parametrize(
+    ("objectives", "key", "optimistic"),
+    [
+        (["dna", "dna"], "train.lr", True),
+        (["dna", "dpo"], "train.lr", False),
+        (["dna", "dna"], "train.data", False),
+    ],
+)
+def test_a_setting_picked_on_the_test_set_is_called_optimistic(objectives, key, optimistic):
+    cells = [cell(one, 3, 8, 0, swept={key: value}) for value, one in enumerate(objectives)]
+    report = report_of(cells, [graded(questions(3), True, one.cell) for one in cells])
+    assert ("optimistic" in " ".join(report.notes)) == ("optimistic" in overview(report)[1]) == optimistic
+
+
+@pytest.mark.parametrize(("device", "mixed"), [("cpu", False), ("NVIDIA L40S", True)])
+def test_a_table_that_mixes_devices_says_so(device, mixed):
+    cells = [cell(devices=["cpu"]), cell("sft", n=8, seed=0, devices=[device]), cell("dna", 3, 8, 0)]
+    notes = report_of(cells, [graded(questions(3), True, one.cell) for one in cells]).notes
+    assert ("mix devices: cpu (base); NVIDIA L40S (sft n=8 seed=0)" in " ".join(notes)) == mixed
+
+
+def test_each_file_of_a_swept_benchmark_has_its_own_table_and_layout():
+    ours = questions(10, ["thermal"], ["counting"])
+    mme = questions(10, ["rgb"], ["existence"] * 2).assign(
+        id=range(20), unit=range(20), group=lambda one: one["image"]
+    )
+    manifest = manifest_of([cell(cell=name, base=name) for name in ("base a", "base b")])
+    manifest.benchmarks = [
+        BenchmarkInfo(name="test", layout="questions", source="a.jsonl", cells=["base a"]),
+        BenchmarkInfo(name="test", layout="mme", source="b", cells=["base b"]),
+    ]
+    answers = pd.concat([graded(ours, first(0.6, ours), "base a"), graded(mme, True, "base b")])
+    report = analyse(None, manifest, answers, pd.DataFrame())
+    assert [line(report.results, cell=name)["score"] for name in ("base a", "base b")] == [60, 200]
+    shown = {
+        one.title: list(dict(one.blocks[""])) for one in tables.publication_tables(report) if "" in one.blocks
+    }
+    assert shown == {"test (a.jsonl): overall": ["base a"], "test (b): overall": ["base b"]}

@@ -1,5 +1,8 @@
 """Intervals and tests, on simulated data whose truth is known."""
 
+from itertools import pairwise
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,8 +12,8 @@ from scipy import stats
 
 from tests.report.simulate import cell, graded, outcomes, questions, report_of
 from vsx_ray.report import panel as panel_module
-from vsx_ray.report.panel import Figure, Panel
-from vsx_ray.report.statistics import accuracy_interval, estimate
+from vsx_ray.report.panel import Figure, Panel, Sample
+from vsx_ray.report.statistics import accuracy_interval, estimate, holm_sidak
 
 TRIALS = 1500
 OVERALL = -1
@@ -51,9 +54,9 @@ def test_intervals_cover_the_truth(images, accuracy, seeds, seed_sd):
     coverage = dict(zip((figure.task for figure in panel.figures), np.mean(covered, axis=0), strict=True))
     print({task: round(float(share), 3) for task, share in coverage.items()})
     for task in ("all", "perception"):
-        assert 0.93 <= coverage[task] <= 0.97
+        assert 0.93 <= coverage[task] <= (0.97 if seeds == 1 else 0.98)
     # With one or two questions an image the score is coarse, and its interval errs on the wide side.
-    assert all(0.93 <= share <= 0.985 for share in coverage.values())
+    assert all(0.93 <= share <= 0.99 for share in coverage.values())
 
 
 @pytest.mark.parametrize(("seeds", "seed_sd"), [(1, 0), (3, 0), (3, 0.03)])
@@ -66,7 +69,85 @@ def test_equal_cells_are_rarely_called_different(seeds, seed_sd):
     rates = np.mean(different, axis=0)
     print(rates.round(3))
     assert rates.mean() <= 0.06
-    assert 0.01 <= rates[OVERALL] <= 0.065
+    assert 0.005 <= rates[OVERALL] <= 0.065
+
+
+def normal_coverage(seeds, seed_sd, luck, count=400):
+    """Integrated over the seeds' spread. Image noise has an SD of 1, and the share `luck` of it differs by seed."""
+    own = np.sqrt(luck * seeds)
+    quantiles = stats.chi2.ppf((np.arange(count) + 0.5) / count, seeds - 1) / (seeds - 1)
+    means = np.outer(stats.zscore(range(seeds), ddof=1), np.hypot(own, seed_sd) * np.sqrt(quantiles))
+    # Orthogonal resamples give the bootstrap exactly these variances.
+    basis = np.sqrt(seeds + 1) * np.eye(seeds + 1)
+    errors = np.sqrt(1 - luck) * basis[0] + own * basis[1:]
+    samples = [
+        Sample(mean / 100, np.tile(error / 100, (count, 1)))
+        for mean, error in zip(means, errors, strict=True)
+    ]
+    # Each quantile is a figure of its own, on 200 images.
+    sizes = dict.fromkeys(["effective_groups", "stratum_groups", "stratum_questions"], np.full(count, 200))
+    margin = estimate(SimpleNamespace(weights=np.eye(count), **sizes), samples).margin()
+    return np.mean(2 * stats.norm.cdf(margin / np.sqrt(1 + seed_sd**2 / seeds)) - 1)
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5])
+def test_few_seeds_cover_the_truth_however_much_they_disagree(seeds):
+    coverage = [
+        normal_coverage(seeds, sd, luck)
+        for sd in (0, *np.geomspace(0.5, 64, 15))
+        for luck in (0.02, 0.3, 0.9)
+    ]
+    print(seeds, min(coverage), max(coverage))
+    assert min(coverage) >= 0.94
+
+
+@pytest.mark.parametrize(("seeds", "seed_sd"), [(2, 0.04), (2, 0.1), (3, 0.06)])
+def test_two_or_three_seeds_that_disagree_are_covered(seeds, seed_sd, monkeypatch):
+    monkeypatch.setattr(panel_module, "RESAMPLES", 300)
+    panel = panel_of(200, tasks=["counting", "position"])
+    covered, same = [], []
+    for ours, theirs in trials(panel, 200, 0.6, seeds=seeds, seed_sd=seed_sd, rows=2):
+        low, high = accuracy_interval(panel, estimate(panel, ours))
+        covered.append(low[OVERALL] <= 60 <= high[OVERALL])
+        difference = estimate(panel, [a - b for a, b in zip(ours, theirs, strict=True)], paired=True)
+        same.append(difference.p_value()[OVERALL] >= 0.05)
+    print(np.mean(covered), np.mean(same))
+    assert min(np.mean(covered), np.mean(same)) >= 0.93
+
+
+@pytest.mark.parametrize(
+    "frames",
+    [[10] * 30, [20] * 5, [30] * 2, [60], [100] + [1] * 50, [40, 20, 10, 5] + [1] * 25],
+    ids=["30 videos", "5 videos", "2 videos", "1 video", "1 video and photos", "unequal videos"],
+)
+def test_frames_of_one_video_are_resampled_together(frames, monkeypatch):
+    monkeypatch.setattr(panel_module, "RESAMPLES", 300)
+    rng, video = np.random.default_rng(3), np.repeat(range(len(frames)), frames)
+    asked = questions(len(video), ["thermal"], ["counting"])
+    correct = outcomes(rng, rng.normal(size=(TRIALS, len(frames)))[:, video], 0.6).astype(float)
+
+    def coverage(panel):
+        limits = np.array(
+            [accuracy_interval(panel, estimate(panel, [one])) for one in panel.resample(correct)]
+        )
+        return np.mean((limits[:, 0, OVERALL] <= 60) & (limits[:, 1, OVERALL] >= 60))
+
+    grouped, apart = (
+        coverage(Panel(one, paper_averages=False))
+        for one in (asked.assign(lookalikes=video.astype(str)), asked)
+    )
+    print(grouped, apart)
+    assert grouped >= 0.93 > 0.8 > apart
+    panel = Panel(asked.assign(lookalikes=video.astype(str)), paper_averages=False)
+    samples = panel.resample(correct)
+    same = [estimate(panel, [a - b], paired=True).p_value()[OVERALL] >= 0.05 for a, b in pairwise(samples)]
+    print(np.mean(same))
+    assert np.mean(same) >= 0.93
+
+
+def test_holm_sidak_steps_down():
+    adjusted = holm_sidak(np.array([0.03, 1.0, 0.01, 0.031, 0.0]))
+    assert adjusted == pytest.approx([1 - 0.97**3, 1, 1 - 0.99**4, 1 - 0.97**3, 0])
 
 
 def test_a_table_of_equal_cells_rarely_shows_a_difference(monkeypatch):

@@ -1,5 +1,6 @@
 """`vsx report`."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -9,10 +10,12 @@ def command(folder: Annotated[str, typer.Argument(help="A sweep's folder: <outpu
     """Rebuild a sweep's tables, plots and report.html from its saved predictions."""
     from rich.console import Console
 
+    from vsx_ray.progress import plain_console, showing
     from vsx_ray.report.build import build_report
     from vsx_ray.report.terminal import show
     from vsx_ray.storage import Location
 
-    report = build_report(Location.of(folder))
+    with showing(plain_console(sys.stderr)):
+        report = build_report(Location.of(folder))
     show(report, Console())
     print(f"Report: {report.folder / 'report.html'}")

@@ -1,33 +1,38 @@
 """From predictions to tables of accuracies, marks for the best, and paired comparisons."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.stats.multitest import multipletests
 
 from vsx_ray.evaluation.averages import GROUPS
 from vsx_ray.evaluation.layout import sensor_accuracy
 from vsx_ray.evaluation.layouts import find_layout
+from vsx_ray.progress import counted
 from vsx_ray.report.manifest import BenchmarkInfo, CellInfo, Manifest
 from vsx_ray.report.panel import ALL, Panel, Sample
 from vsx_ray.report.rows import BASE, Row, comparisons, match_seeds
-from vsx_ray.report.statistics import ALPHA, Estimate, accuracy_interval, estimate
+from vsx_ray.report.statistics import ALPHA, Estimate, accuracy_interval, estimate, holm_sidak
 from vsx_ray.storage import digest
 
 FIGURE = ["benchmark", "sensor", "task"]
 ACCURACY_COLUMNS = [
     "row", *FIGURE, "accuracy", "questions", "ci_low", "ci_high",
-    "images", "missing_tasks", "unreadable", "chance", "seeds", "spread", "cut_off",
+    "images", "missing_tasks", "unreadable", "chance", "seeds", "spread", "cut_off", "groups",
+    "effective_groups",
 ]  # fmt: skip
 COMPARISON_COLUMNS = [
     "kind", "row", "against", *FIGURE, "difference", "ci_low", "ci_high", "p_value", "seeds", "spread",
+    "from_unreadable",
 ]  # fmt: skip
 RATES = ["unreadable", "cut_off", "chance"]
 PICTURE = "picture"
+# A smaller difference, in points, that is not significant either needs no explanation.
+NOTABLE_DIFFERENCE = 1
 BETTER, WORSE, UNDECIDED = "better", "worse", "no detectable difference"
 
 
@@ -39,6 +44,9 @@ class Answers:
     sample: Sample
     # Each of `RATES`, in percent, with one entry per figure.
     rates: dict[str, np.ndarray]
+    # One entry per question.
+    correct: np.ndarray
+    unanswered: np.ndarray
 
 
 def has_paper_tasks(benchmark: BenchmarkInfo) -> bool:
@@ -63,7 +71,9 @@ def _panels(
 ) -> Iterator[tuple[Panel, dict[tuple[str, str], pd.DataFrame]]]:
     """Only cells that were asked the same questions can be paired. A blind pass joins its benchmark."""
     alike: dict[tuple[Any, ...], dict[tuple[str, str], pd.DataFrame]] = defaultdict(dict)
-    for benchmark, cell, replies in passes_of(manifest, predictions):
+    for benchmark, cell, replies in counted(
+        passes_of(manifest, predictions), "Reading predictions", "tables"
+    ):
         questions = _questions(replies)
         asked = pd.util.hash_pandas_object(questions[["unit", "sensor", "task", "question"]])
         content = benchmark.blind_of or benchmark.name, benchmark.source, digest(asked.to_numpy().tobytes())
@@ -93,7 +103,9 @@ class Analysis:
         for panel, members in _panels(manifest, predictions):
             samples = panel.resample(np.array([one["correct"].to_numpy(float) for one in members.values()]))
             for (key, one), sample in zip(members.items(), samples, strict=True):
-                self._answers[key] = Answers(panel, sample, _rates(panel, one))
+                unanswered = (one["unreadable"] + one["cut_off"]).to_numpy() > 0
+                correct = one["correct"].to_numpy(np.int8)
+                self._answers[key] = Answers(panel, sample, _rates(panel, one), correct, unanswered)
 
     def accuracies(self, rows: Sequence[Row], *, marks: bool = False) -> pd.DataFrame:
         """A line per row and figure. `marks` adds `best`, and `tied` for what cannot be told from it."""
@@ -114,39 +126,41 @@ class Analysis:
     def comparisons(self, rows: Sequence[Row]) -> pd.DataFrame:
         """Paired differences, with p-values corrected within each benchmark, kind and level of detail."""
         parts = []
-        pairs = list(comparisons(rows))
-        for benchmark, info in self._benchmarks.items():
-            for kind, row, other in pairs:
-                parts.append(_difference(kind, row, other, benchmark, self.paired(row, other, benchmark)))
-                if kind == BASE and info.blind_of:
-                    needs_picture = self.paired(row, other, info.blind_of, less=benchmark)
-                    parts.append(_difference(PICTURE, row, other, info.blind_of, needs_picture))
+        for benchmark, (kind, row, other) in counted(
+            list(product(self._benchmarks.values(), comparisons(rows))), "Comparing", "pairs"
+        ):
+            parts.append(
+                _difference(kind, row, other, benchmark.name, self._matched(row, other, benchmark.name))
+            )
+            if kind == BASE and benchmark.blind_of:
+                seeds = self._matched(row, other, benchmark.blind_of, benchmark.name)
+                parts.append(_difference(PICTURE, row, other, benchmark.blind_of, seeds))
         table = _frame([part for part in parts if part], COMPARISON_COLUMNS)
         summary = table["task"].isin([ALL, *GROUPS])
         overall = (table["sensor"] == ALL) & (table["task"] == ALL)
         table["p_adjusted"] = table.groupby(["benchmark", "kind", summary, overall])["p_value"].transform(
-            lambda p: multipletests(p.clip(upper=1 - 1e-15), ALPHA, method="holm-sidak")[1]
+            lambda p: holm_sidak(p.to_numpy(float))
         )
         direction = np.where(table["difference"] > 0, BETTER, WORSE)
         table["finding"] = np.where(table["p_adjusted"] < ALPHA, direction, UNDECIDED)
+        size = table["difference"].abs()
+        notable = (size >= NOTABLE_DIFFERENCE) | (table["finding"] != UNDECIDED)
+        table["mostly_unreadable"] = notable & (table["from_unreadable"] * table["difference"] > size**2 / 2)
         return table
 
-    def paired(
-        self, row: Row, other: Row, benchmark: str, less: str | None = None
-    ) -> tuple[Panel, Estimate, int] | None:
-        """`row` minus `other`, less the same on a second benchmark; and how many seeds that rests on."""
-        names = [benchmark, less] if less else [benchmark]
+    def paired(self, row: Row, other: Row, benchmark: str) -> tuple[Panel, Estimate] | None:
+        """`row` minus `other`."""
+        seeds = self._matched(row, other, benchmark)
+        return _paired(seeds) if seeds else None
+
+    def _matched(self, row: Row, other: Row, *benchmarks: str) -> list[list[Answers]]:
+        """For each seed that both rows have, their answers to each benchmark in turn."""
         found = defaultdict(list)
         for pair in match_seeds(row, other):
-            answers = [one for name in names for one in self._of(name, pair)]
-            if len(answers) == 2 * len(names) and len({one.panel for one in answers}) == 1:
-                gain = answers[0].sample - answers[1].sample
-                found[answers[0].panel].append(
-                    gain - (answers[2].sample - answers[3].sample) if less else gain
-                )
-        for panel, seeds in found.items():
-            return panel, estimate(panel, seeds, paired=True), len(seeds)
-        return None
+            answers = [one for name in benchmarks for one in self._of(name, pair)]
+            if len(answers) == 2 * len(benchmarks) and len({one.panel for one in answers}) == 1:
+                found[answers[0].panel].append(answers)
+        return next(iter(found.values()), [])
 
     def _of(self, benchmark: str, cells: Iterable[CellInfo]) -> list[Answers]:
         found = [self._answers[key] for cell in cells if (key := (benchmark, cell.cell)) in self._answers]
@@ -184,7 +198,7 @@ def _questions(replies: pd.DataFrame) -> pd.DataFrame:
     unanswered, cut_off = replies["predicted"].isna().to_numpy(), flag(replies, "cut_off")
     # A user's own sensor or task may bear the name of one of our totals.
     sensor, task = questions["sensor"], questions["task"]
-    return questions[["unit", "image", "question"]].assign(
+    return questions.filter(["unit", "image", "lookalikes", "question"]).assign(
         sensor=sensor.mask(sensor == ALL, sensor + " (label)"),
         task=task.mask(task.isin([ALL, *GROUPS]), task + " (label)"),
         correct=np.bincount(unit, replies["correct"].to_numpy(float)) == passes,
@@ -219,18 +233,35 @@ def _accuracy(row: Row, benchmark: str, seeds: list[Answers]) -> dict[str, Any]:
         "ci_low": low,
         "ci_high": high,
         "images": panel.images,
+        "groups": panel.groups,
+        "effective_groups": panel.effective_groups.round(1),
         **{rate: np.mean([answers.rates[rate] for answers in seeds], axis=0) for rate in RATES},
         "seeds": len(seeds),
         "spread": accuracy.spread,
     }
 
 
+def _gain(answers: list[Answers], gap: Callable[[Answers, Answers], Any]) -> Any:
+    """The gap between two cells, less their gap on a second benchmark if there is one."""
+    return gap(*answers[:2]) - gap(*answers[2:]) if answers[2:] else gap(*answers)
+
+
+def _paired(seeds: list[list[Answers]]) -> tuple[Panel, Estimate]:
+    panel = seeds[0][0].panel
+    gains = [_gain(answers, lambda ours, theirs: ours.sample - theirs.sample) for answers in seeds]
+    return panel, estimate(panel, gains, paired=True)
+
+
+def _gap_where_unanswered(ours: Answers, theirs: Answers) -> np.ndarray:
+    return ours.panel.percent((ours.correct - theirs.correct) * (ours.unanswered | theirs.unanswered))
+
+
 def _difference(
-    kind: str, row: Row, other: Row, benchmark: str, paired: tuple[Panel, Estimate, int] | None
+    kind: str, row: Row, other: Row, benchmark: str, seeds: list[list[Answers]]
 ) -> dict[str, Any]:
-    if paired is None:
+    if not seeds:
         return {}
-    panel, difference, seeds = paired
+    panel, difference = _paired(seeds)
     widest = 200 if kind == PICTURE else 100
     return _figures(benchmark, panel) | {
         "kind": kind,
@@ -240,8 +271,9 @@ def _difference(
         "ci_low": (difference.value - difference.margin()).clip(-widest),
         "ci_high": (difference.value + difference.margin()).clip(max=widest),
         "p_value": difference.p_value(),
-        "seeds": seeds,
+        "seeds": len(seeds),
         "spread": difference.spread,
+        "from_unreadable": np.mean([_gain(answers, _gap_where_unanswered) for answers in seeds], axis=0),
     }
 
 

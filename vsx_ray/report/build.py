@@ -4,16 +4,21 @@ from pathlib import Path
 
 import pandas as pd
 
+from vsx_ray.progress import Counter, counted
 from vsx_ray.report import formats
 from vsx_ray.report.page import render_page
-from vsx_ray.report.results import Report, load_report
+from vsx_ray.report.report import Report
+from vsx_ray.report.results import load_report
+from vsx_ray.report.search import search_tables
 from vsx_ray.report.spreadsheets import write_cells, write_csv
 from vsx_ray.report.tables import publication_tables
 from vsx_ray.storage import Location, digest, identity
 
 
 def build_report(folder: Location) -> Report:
+    progress = Counter("Building the report", "parts", 4)
     report = load_report(folder)
+    progress.advance()
     manifest = report.manifest
     spreadsheets = {
         "results.csv": report.results,
@@ -27,10 +32,14 @@ def build_report(folder: Location) -> Report:
     write_cells(folder, manifest, report.cells.set_index("cell")["rgb_verdict"].to_dict())
     if not manifest.search:
         (folder / "trials.csv").delete()
-    tables = list(publication_tables(report))
+    tables = [*publication_tables(report), *search_tables(manifest)]
     (folder / "table.md").write(formats.to_markdown(manifest.title, tables, report.notes).encode())
-    (folder / "table.tex").write(formats.to_latex(tables).encode())
-    (folder / "report.html").write(render_page(report, _plots(report)).encode())
+    (folder / "table.tex").write(formats.to_latex(tables, report.notes).encode())
+    progress.advance()
+    plots = _plots(report)
+    progress.advance()
+    (folder / "report.html").write(render_page(report, plots).encode())
+    progress.advance()
     return report
 
 
@@ -47,7 +56,9 @@ def _plots(report: Report) -> dict[str, bytes]:
     inputs = identity(
         [
             [digest(pd.util.hash_pandas_object(table).to_numpy().tobytes()) for table in tables],
-            report.manifest.model_dump_json(include={"report", "synthetic", "benchmarks"}),
+            report.manifest.model_dump_json(
+                include={"report", "synthetic", "benchmarks", "search", "trials"}
+            ),
             digest(Path(__file__).with_name("plots.py").read_bytes()),
         ]
     )
@@ -60,7 +71,7 @@ def _plots(report: Report) -> dict[str, bytes]:
         for file in [index, *files]:
             file.delete()
         titles = {}
-        for name, title, svg, pdf in draw(report):
+        for name, title, svg, pdf in counted(draw(report), "Drawing", "plots"):
             (folder / f"{name}.svg").write(svg)
             (folder / f"{name}.pdf").write(pdf)
             titles[name] = title

@@ -1,13 +1,12 @@
 """Checks on what an accuracy means: RGB preservation, chance level and letter bias."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import pandas as pd
 from scipy import special
 
-from vsx_ray.errors import some
 from vsx_ray.report.analysis import Analysis
-from vsx_ray.report.manifest import Manifest
+from vsx_ray.report.manifest import CellInfo, Manifest
 from vsx_ray.report.panel import ALL, Figure
 from vsx_ray.report.rows import BASE, Row, comparisons
 from vsx_ray.report.statistics import ALPHA
@@ -22,10 +21,10 @@ BIAS_COLUMNS = ["row", "benchmark", "label", "chosen", "right", "biased"]
 def rgb_verdicts(analysis: Analysis, manifest: Manifest, rows: Sequence[Row]) -> dict[str, str]:
     """For each trained row with RGB questions: a paired non-inferiority test on every such benchmark."""
     figure, margin = Figure(RGB, ALL), manifest.report.rgb_margin
-    sighted = [benchmark.name for benchmark in manifest.benchmarks if not benchmark.blind_of]
+    sighted = [benchmark for benchmark in manifest.benchmarks if not benchmark.blind_of]
     verdicts = {}
     for row, base in ((row, base) for kind, row, base in comparisons(rows) if kind == BASE):
-        pairs = [analysis.paired(row, base, benchmark) for benchmark in sighted]
+        pairs = [analysis.paired(row, base, one.name) for one in sighted if one.covers(row.first.cell)]
         changes = [
             (one[1], one[0].figures.index(figure)) for one in pairs if one and figure in one[0].figures
         ]
@@ -41,6 +40,15 @@ def rgb_verdicts(analysis: Analysis, manifest: Manifest, rows: Sequence[Row]) ->
     return verdicts
 
 
+def protocol(cell: CellInfo, benchmark: str) -> str:
+    """A benchmark may have a protocol of its own, which its blind pass shares."""
+    own = (
+        cell.params.get(f"eval.benchmarks.{name}.protocol")
+        for name in (benchmark, benchmark.removesuffix("-blind"))
+    )
+    return next(filter(None, own), cell.protocol)
+
+
 def letter_bias(predictions: pd.DataFrame, rows: Sequence[Row]) -> pd.DataFrame:
     """Per row and benchmark, the most over-chosen label, and how often it is chosen and is right."""
     closed = predictions.loc[
@@ -48,6 +56,7 @@ def letter_bias(predictions: pd.DataFrame, rows: Sequence[Row]) -> pd.DataFrame:
         ["cell", "benchmark", "predicted", "answer"],
     ]
     closed["row"] = closed["cell"].map({cell.cell: row.name for row in rows for cell in row.cells})
+    firsts = {row.name: row.first for row in rows}
     lines = []
     for (row, benchmark), replies in closed.groupby(["row", "benchmark"], sort=False):
         chosen, right = replies["predicted"].value_counts(), replies["answer"].value_counts()
@@ -59,32 +68,6 @@ def letter_bias(predictions: pd.DataFrame, rows: Sequence[Row]) -> pd.DataFrame:
         p_value = special.bdtrc((disputed + surplus[label]) // (2 * seeds) - 1, int(disputed // seeds), 0.5)
         shares = [100 * counts.get(label, 0) / len(replies) for counts in (chosen, right)]
         biased = shares[0] - shares[1] >= NOTABLE_BIAS and p_value < ALPHA / len(surplus)
-        lines.append((row, benchmark, label, *shares, biased))
+        # Under `text` the model is shown no letters.
+        lines.append((row, benchmark, label, *shares, biased and protocol(firsts[row], benchmark) != "text"))
     return pd.DataFrame(lines, columns=BIAS_COLUMNS)
-
-
-def cautions(
-    manifest: Manifest, rows: Sequence[Row], summary: pd.DataFrame, bias: pd.DataFrame
-) -> Iterator[str]:
-    """What a reader should know before trusting the tables."""
-    for status in ("failed", "pending"):
-        if names := [cell.cell for cell in manifest.cells if cell.status == status]:
-            yield f"{len(names)} of {len(manifest.cells)} cells {status}: {some(names)}."
-    overall = summary[(summary["sensor"] == ALL) & (summary["task"] == ALL)]
-    for benchmark in (info.name for info in manifest.benchmarks if not info.blind_of):
-        own = f"eval.benchmarks.{benchmark}.protocol"
-        protocols = {row.name: row.first.params.get(own) or row.first.protocol for row in rows}
-        lines = overall[overall["benchmark"] == benchmark]
-        at_chance = lines.loc[(lines["ci_low"] <= lines["chance"]) & (lines["chance"] > 0), "row"]
-        for protocol in ("generate", "letter"):
-            if names := [name for name in at_chance if protocols[name] == protocol]:
-                yield (
-                    f"{benchmark}: not above chance under `{protocol}`: {some(names, 5)}. Small models often "
-                    "cannot pick a letter; eval.protocol=text scores the options' own text instead."
-                )
-        biased = bias[(bias["benchmark"] == benchmark) & bias["biased"].astype(bool)]
-        if names := [
-            "{row} ({label} is {chosen:.0f}% of replies and {right:.0f}% of answers)".format(**line)
-            for line in biased.to_dict("records")
-        ]:
-            yield f"{benchmark}: letter bias in {some(names, 3)}. eval.circular=true removes its effect."

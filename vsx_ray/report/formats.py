@@ -10,7 +10,7 @@ from vsx_ray.report.tables import Entry, Table
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@")
 _LIMITS = "Small figures are the limits of the interval."
 # What pdfLaTeX can set with no further package. Anything else is written as its code point.
-_NO_GLYPH = re.compile("[^ -~À-ÏÑ-Ýß-ïñ-ýÿα-ξπ-ω°−–†‡“”]")
+_NO_GLYPH = re.compile("[^ -~À-ÏÑ-Ýß-ïñ-ýÿα-ξπ-ω°−–†‡§“”]")
 
 
 def without_credentials(text: str) -> str:
@@ -40,7 +40,7 @@ def to_markdown(title: str, tables: Iterable[Table], notes: Sequence[str]) -> st
 
 
 def _markdown(entry: Entry) -> str:
-    value = f"**{entry.text}**" if entry.bold else entry.text
+    value = f"**{entry.text}**" if entry.bold else markdown_text(entry.text)
     return value + markdown_text(entry.mark) + (" ({}, {})".format(*entry.interval) if entry.interval else "")
 
 
@@ -49,8 +49,11 @@ def latex_text(text: str) -> str:
     return unicode_to_latex(plain, replacement_latex_protection="braces-all").replace("|", r"{\textbar}")
 
 
-def to_latex(tables: Iterable[Table]) -> str:
-    lines = [r"% Needs \usepackage{booktabs,graphicx}."]
+def to_latex(tables: Iterable[Table], notes: Sequence[str] = ()) -> str:
+    lines = [
+        r"% Needs \usepackage{booktabs,graphicx}.",
+        *(f"% Note: {' '.join(note.split())}" for note in notes),
+    ]
     for table in tables:
         width = len(table.columns) + 1
         headings = [r"\\".join(map(latex_text, heading.split(" ", 1))) for heading in table.columns.values()]

@@ -9,10 +9,12 @@ from typing import Any
 import pandas as pd
 
 from vsx_ray.config.sensors import Display
-from vsx_ray.data.images import pixel_key, render
+from vsx_ray.data.images import render
 from vsx_ray.data.record import Picture
 from vsx_ray.errors import VsxError
-from vsx_ray.report.results import Report
+from vsx_ray.identity import pixel_key
+from vsx_ray.progress import counted
+from vsx_ray.report.report import Report
 from vsx_ray.report.tables import evaluated
 from vsx_ray.storage import Location
 
@@ -39,7 +41,8 @@ def gallery(report: Report) -> list[Changes]:
     ]
     thumbnail = cache(_thumbnail)
     found = []
-    for cell in [cell for cell in firsts if cell and cell.base in by_cell][:ROWS]:
+    cells = [cell for cell in firsts if cell and cell.base in by_cell][:ROWS]
+    for cell in counted(cells, "Finding examples", "cells"):
         both = by_cell[cell.cell].merge(by_cell[cell.base], on=["benchmark", "id"], suffixes=("", "_base"))
         whole = both.groupby(["benchmark", "unit"])[["correct", "correct_base"]].transform("all")
         changed = {

@@ -11,7 +11,9 @@ from vsx_ray.report import tables
 from vsx_ray.report.analysis import has_paper_tasks
 from vsx_ray.report.formats import without_credentials
 from vsx_ray.report.gallery import ROWS, gallery
-from vsx_ray.report.results import Report
+from vsx_ray.report.report import Report
+from vsx_ray.report.search import search_tables
+from vsx_ray.report.spreadsheets import listed
 
 
 def render_page(report: Report, plots: Mapping[str, bytes]) -> str:
@@ -28,7 +30,7 @@ def render_page(report: Report, plots: Mapping[str, bytes]) -> str:
     YAML().dump(report.manifest.settings, settings)
     benchmarks = [
         {
-            "name": benchmark.name,
+            "name": report.label(benchmark),
             "overview": tables.overview_table(report, benchmark),
             "tasks": tables.task_table(report, benchmark),
             "has_paper_tasks": has_paper_tasks(benchmark),
@@ -40,6 +42,8 @@ def render_page(report: Report, plots: Mapping[str, bytes]) -> str:
         report=report,
         manifest=report.manifest,
         benchmarks=benchmarks,
+        searches=list(search_tables(report.manifest)),
+        listed=listed,
         controls=tables.controls_table(report),
         plots={title: base64.b64encode(svg).decode() for title, svg in plots.items()},
         gallery=gallery(report),

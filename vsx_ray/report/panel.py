@@ -1,4 +1,4 @@
-"""A set of questions, the figures that can be computed on it, and their bootstrap over images."""
+"""A set of questions, the figures that can be computed on it, and their bootstrap over groups of images."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -36,31 +36,38 @@ class Sample:
 class Panel:
     """Questions that several cells answered. A stratum is one task of one sensor.
 
-    Every figure is a weighted sum of stratum means, and every cell is resampled with the same image weights,
-    so any difference of samples is a paired one.
+    Every figure is a weighted sum of stratum means, and every cell is resampled with the same weights,
+    so any difference of samples is a paired one. An image and its look-alikes are one group, with one weight.
     """
 
     def __init__(self, questions: pd.DataFrame, *, paper_averages: bool) -> None:
-        """`questions` has a row per question, with `sensor`, `task` and `image`."""
+        """`questions` has a row per question, with `sensor`, `task`, `image` and perhaps `lookalikes`."""
         self._stratum, strata = pd.MultiIndex.from_frame(questions[["sensor", "task"]]).factorize(sort=True)
-        self._image, images = pd.factorize(questions["image"], sort=True)
-        self._counts = np.zeros((len(images), len(strata)))
-        np.add.at(self._counts, (self._image, self._stratum), 1)
+        named = questions.reindex(columns=["lookalikes"], fill_value="")["lookalikes"].fillna("")
+        self._group, _ = pd.factorize(named.where(named != "", questions["image"]), sort=True)
+        self._counts = self._tally(self._group)
         self.stratum_questions = self._counts.sum(0)
         self._shares = self._counts / self.stratum_questions
-        self.stratum_images = 1 / (self._shares**2).sum(0)
+        self.stratum_groups = 1 / (self._shares**2).sum(0)
 
         weights = _figure_weights(list(strata), self.stratum_questions, paper_averages)
         self.figures = list(weights)
         self.weights = np.array(list(weights.values()))  # [figures, strata]
         self.questions = ((self.weights > 0) @ self.stratum_questions).astype(int)
-        self.images = (self._counts @ self.weights.T > 0).sum(0)
-        # Kish's effective number: an image that holds most of the questions is most of the evidence.
-        self.effective_images = 1 / ((self._shares @ self.weights.T) ** 2).sum(0)
+        self.images = (self._tally(pd.factorize(questions["image"])[0]) @ self.weights.T > 0).sum(0)
+        self.groups = (self._counts @ self.weights.T > 0).sum(0)
+        # Kish's effective number: a group that holds most of the questions is most of the evidence.
+        self.effective_groups = 1 / ((self._shares @ self.weights.T) ** 2).sum(0)
 
-    def percent(self, shares: pd.Series) -> np.ndarray:
+    def _tally(self, owner: np.ndarray) -> np.ndarray:
+        """[owners, strata]: how many questions each image or group has in each stratum."""
+        counts = np.zeros((owner.max() + 1, self._stratum.max() + 1))
+        np.add.at(counts, (owner, self._stratum), 1)
+        return counts
+
+    def percent(self, shares: pd.Series | np.ndarray) -> np.ndarray:
         """Each figure's mean of a share per question."""
-        means = np.bincount(self._stratum, shares.to_numpy(float)) / self.stratum_questions
+        means = np.bincount(self._stratum, np.asarray(shares, float)) / self.stratum_questions
         return (100 * self.weights @ means).round(9)
 
     def resample(self, correct: np.ndarray) -> list[Sample]:
@@ -71,16 +78,16 @@ class Panel:
         )
         means = np.empty((len(correct), len(self.stratum_questions)))
         errors = np.empty((*means.shape, RESAMPLES), dtype=np.float32)
-        for stratum, size in enumerate(self.stratum_images):
+        for stratum, size in enumerate(self.stratum_groups):
             inside = self._stratum == stratum
-            images, image = np.unique(self._image[inside], return_inverse=True)
-            counts = self._counts[images, stratum]
-            right = np.array([np.bincount(image, row) for row in correct[:, inside]])
+            groups, group = np.unique(self._group[inside], return_inverse=True)
+            counts = self._counts[groups, stratum]
+            right = np.array([np.bincount(group, row) for row in correct[:, inside]])
             means[:, stratum] = right.sum(1) / counts.sum()
             residuals = (right - means[:, [stratum]] * counts).astype(np.float32)
-            # With G images this bootstrap's variance is too small by (G - 1) / (G + 1).
+            # With G groups this bootstrap's variance is too small by (G - 1) / (G + 1).
             widen = np.sqrt((size + 1) / max(size - 1, 1))
-            weights = draws[images]
+            weights = draws[groups]
             errors[:, stratum] = widen * (residuals @ weights) / (counts.astype(np.float32) @ weights)
         return [Sample(*pair) for pair in zip(means, errors, strict=True)]
 

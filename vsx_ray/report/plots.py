@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,13 +11,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from vsx_ray.report.analysis import has_paper_tasks
 from vsx_ray.report.controls import RGB
 from vsx_ray.report.panel import ALL
-from vsx_ray.report.results import Report
+from vsx_ray.report.report import Report
 from vsx_ray.report.rows import BASE, SFT
+from vsx_ray.report.search import shown, trials_by_point
 from vsx_ray.report.tables import evaluated, sensor_order
 
 STYLE: dict[Any, Any] = {
@@ -42,6 +44,12 @@ COLOURS = {
 OTHER_COLOUR = "#56B4E9"
 MARKERS = "osD^vP*X"
 LINES = ["-", "--", "-.", ":"]
+TRIAL_STYLES: dict[str, dict[str, Any]] = {
+    "chosen": {"marker": "*", "markersize": 11, "color": "#D55E00", "zorder": 3},
+    "ran to its end": {"marker": "o", "markersize": 5, "color": "#0072B2"},
+    "stopped early": {"marker": "o", "markersize": 5, "color": "#777777", "markerfacecolor": "none"},
+}
+VALIDATION_AXES = {"accuracy": "accuracy (%)", "loss": "loss"}
 WIDTH = 10
 CURVE_POINTS = 150
 Plots = Iterator[tuple[str, str, Figure]]
@@ -50,7 +58,7 @@ Plots = Iterator[tuple[str, str, Figure]]
 def draw(report: Report) -> Iterator[tuple[str, str, bytes, bytes]]:
     """Each plot's name, title, SVG and PDF."""
     with mpl.rc_context(STYLE):
-        for kind in (_by_sensor, _against_setting, _log_probs, _rgb_trade_off, _times):
+        for kind in (_by_sensor, _against_setting, _search, _log_probs, _validation, _rgb_trade_off, _times):
             for name, title, figure in kind(report):
                 figure.suptitle(report.manifest.labelled(title), weight="bold")
                 svg, pdf = io.BytesIO(), io.BytesIO()
@@ -86,15 +94,14 @@ def _colour(objective: str) -> str:
 def _sensor_totals(report: Report) -> Iterator[tuple[str, str, dict[str, pd.DataFrame]]]:
     """For each benchmark of sensor questions: a file name ending, its name, and its totals by sensor."""
     for number, benchmark in enumerate(filter(has_paper_tasks, evaluated(report)), 1):
-        totals = report.summary[
-            (report.summary["benchmark"] == benchmark.name) & (report.summary["task"] == ALL)
-        ]
+        totals = report.lines(report.summary, benchmark)
+        totals = totals[totals["task"] == ALL]
         sensors = sorted(set(totals["sensor"]), key=sensor_order)
         by_sensor = {
             "all sensors" if sensor == ALL else sensor: totals[totals["sensor"] == sensor]
             for sensor in (sensors[:1] if len(sensors) == 2 else sensors)
         }
-        yield f"-{number}" if number > 1 else "", benchmark.name, by_sensor
+        yield f"-{number}" if number > 1 else "", report.label(benchmark), by_sensor
 
 
 def _by_sensor(report: Report) -> Plots:
@@ -164,14 +171,69 @@ def _bands(panel: Axes, lines: pd.DataFrame, series: dict[str, pd.DataFrame], se
     panel.set_xticks(sorted(set(lines[setting].dropna())))
 
 
+def _search(report: Report) -> Plots:
+    if not (search := report.manifest.search):
+        return
+    for key, values in search.space.items():
+        points = {
+            point: scored
+            for point, trials in trials_by_point(report.manifest).items()
+            if (scored := [one for one in trials if key in one.settings and one.validation is not None])
+        }
+        if not points:
+            continue
+        figure, axes = _grid(len(points), 2.2, sharex=True, sharey=True)
+        for panel, (point, trials) in zip(axes, points.items(), strict=True):
+            if isinstance(values, list):
+                panel.xaxis.update_units([shown(one) for one in values])
+                panel.set_xlim(-0.5, len(values) - 0.5)
+            elif values.log:
+                panel.set_xscale("log")
+                # The default labels are TeX, which is switched off so that users' names stay text.
+                panel.xaxis.set_major_formatter("{x:g}")
+                panel.xaxis.set_minor_formatter("")
+                if values.high / values.low <= 30:
+                    panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            for trial in trials:
+                label = (
+                    "chosen" if trial.chosen else "stopped early" if trial.stopped_early else "ran to its end"
+                )
+                x = shown(trial.settings[key]) if isinstance(values, list) else trial.settings[key]
+                panel.plot(
+                    [x], np.array([trial.validation]), linestyle="", label=label, **TRIAL_STYLES[label]
+                )
+            panel.set(title=_wrapped(point), xlabel=key)
+        figure.supylabel(f"best validation {VALIDATION_AXES[search.metric]}", size=9)
+        _legend(figure, axes)
+        yield (
+            "search-" + re.sub(r"[^\w.]", "_", key),
+            f"Validation {search.metric} of each trial against {key}",
+            figure,
+        )
+
+
+def _steps_by_row(report: Report, columns: list[str]) -> dict[str, pd.DataFrame]:
+    """The steps that have any of these figures."""
+    steps = report.steps.reindex(columns=["cell", "step", *columns]).dropna(subset=columns, how="all")
+    by_row = {row.name: steps[steps["cell"].isin([cell.cell for cell in row.cells])] for row in report.rows}
+    return {name: lines for name, lines in by_row.items() if len(lines)}
+
+
+def _wrapped(name: str) -> str:
+    return name.replace(" ", "\n", 1) if len(name) > 32 else name
+
+
+def _label_steps(panel: Axes, name: str) -> None:
+    panel.set(title=_wrapped(name), xlabel="step")
+    panel.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+
+
 def _log_probs(report: Report) -> Plots:
     curves = {
         "positive_logprob": ("right answer", "#0072B2"),
         "negative_logprob": ("wrong answers", "#D55E00"),
     }
-    steps = report.steps.reindex(columns=["cell", "step", *curves]).dropna(subset=list(curves), how="all")
-    by_row = {row.name: steps[steps["cell"].isin([cell.cell for cell in row.cells])] for row in report.rows}
-    by_row = {name: lines for name, lines in by_row.items() if len(lines)}
+    by_row = _steps_by_row(report, list(curves))
     if not by_row:
         return
     figure, axes = _grid(len(by_row), 2.0, columns=4, sharey=True)
@@ -181,12 +243,28 @@ def _log_probs(report: Report) -> Plots:
         for column, (label, colour) in curves.items():
             marker = "." if len(means) < 20 else ""
             panel.plot(means["step"], means[column], color=colour, label=label, lw=1.2, marker=marker)
-        panel.set_title(name.replace(" ", "\n", 1) if len(name) > 32 else name)
-        panel.set_xlabel("step")
-        panel.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        _label_steps(panel, name)
     figure.supylabel("log-probability per token", size=9)
     _legend(figure, axes)
     yield "log-probs", "Log-probabilities of right and wrong answers during training", figure
+
+
+def _validation(report: Report) -> Plots:
+    for metric, axis in VALIDATION_AXES.items():
+        column = f"validation_{metric}"
+        if by_row := _steps_by_row(report, [column]):
+            figure, axes = _grid(len(by_row), 2.0, columns=4, sharey=True)
+            for panel, (name, lines) in zip(axes, by_row.items(), strict=True):
+                # Seeds stop at different steps, so their mean would jump.
+                for _, seed in lines.groupby("cell"):
+                    panel.plot(seed["step"], seed[column], color="#0072B2", lw=1.2, marker=".", alpha=0.7)
+                _label_steps(panel, name)
+            figure.supylabel(f"validation {axis}", size=9)
+            yield (
+                f"validation-{metric}",
+                f"Validation {metric} during training, with a line for each seed",
+                figure,
+            )
 
 
 def _rgb_trade_off(report: Report) -> Plots:

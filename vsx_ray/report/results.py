@@ -1,8 +1,8 @@
-"""Everything that is known about a sweep, as tables. Nothing here writes a file."""
+"""From a sweep's saved predictions to its `Report`. Nothing here writes a file."""
 
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import pandas as pd
 import pyarrow as pa
@@ -11,9 +11,11 @@ from vsx_ray.errors import VsxError, some
 from vsx_ray.evaluation.grading import headline
 from vsx_ray.evaluation.layouts import find_layout
 from vsx_ray.report import controls
-from vsx_ray.report.analysis import FIGURE, Analysis, passes_of
+from vsx_ray.report.analysis import FIGURE, Analysis, flag, passes_of
 from vsx_ray.report.manifest import Manifest
+from vsx_ray.report.notes import notes_on
 from vsx_ray.report.panel import ALL
+from vsx_ray.report.report import WITHOUT, Report
 from vsx_ray.report.rows import BASE, Row, pool_seeds
 from vsx_ray.report.spreadsheets import INTEGERS, SETTINGS, cells_table
 from vsx_ray.storage import Location
@@ -24,59 +26,62 @@ PREDICTION_COLUMNS = [
 ]  # fmt: skip
 
 
-@dataclass(frozen=True, eq=False)
-class Report:
-    folder: Location
-    manifest: Manifest
-    predictions: pd.DataFrame
-    steps: pd.DataFrame
-    # By cell.
-    cells: pd.DataFrame
-    results: pd.DataFrame
-    cell_comparisons: pd.DataFrame
-    scores: pd.DataFrame
-    # By row: cells that differ only in their seed, pooled.
-    rows: list[Row]
-    summary: pd.DataFrame
-    comparisons: pd.DataFrame
-    bias: pd.DataFrame
-    rgb_verdicts: dict[str, str]
-    notes: list[str]
-
-
 def analyse(folder: Location, manifest: Manifest, predictions: pd.DataFrame, steps: pd.DataFrame) -> Report:
     known = predictions["cell"].isin([cell.cell for cell in manifest.cells])
     predictions = predictions[
         known & predictions["benchmark"].isin([one.name for one in manifest.benchmarks])
     ]
-    analysis = Analysis(manifest, predictions)
     rows, singles = pool_seeds(manifest.cells), [Row(cell.cell, (cell,)) for cell in manifest.cells]
+    analysis = Analysis(manifest, predictions)
+    far = _far_from_training(manifest, predictions)
+    without = Analysis(manifest, far)
 
-    cells = cells_table(manifest, controls.rgb_verdicts(analysis, manifest, singles))
-    cell_comparisons = analysis.comparisons(singles)
-    scores = official_scores(manifest, predictions)
-    summary = _settings(rows).merge(analysis.accuracies(rows, marks=True), on="row").drop(columns="seed")
-    bias = controls.letter_bias(predictions, rows)
-    unknown = [one.name for one in manifest.benchmarks if not find_layout(one.layout)]
-    notes = [*manifest.notes, *controls.cautions(manifest, rows, summary, bias)]
-    if unknown:
-        notes.append(f"No headline score for {some(unknown)}: the layout is not registered in this process.")
-    return Report(
+    def accuracies(rows: Sequence[Row], marks: bool) -> pd.DataFrame:
+        columns = ["accuracy", "ci_low", "ci_high", "questions"]
+        return _beside(
+            analysis.accuracies(rows, marks=marks), without.accuracies(rows), ["row", *FIGURE], columns
+        )
+
+    def comparisons(rows: Sequence[Row]) -> pd.DataFrame:
+        keys, columns = ["kind", "row", "against", *FIGURE], ["difference", "ci_low", "ci_high", "finding"]
+        return _beside(analysis.comparisons(rows), without.comparisons(rows), keys, columns)
+
+    cell_comparisons = comparisons(singles)
+    scores = _beside(
+        official_scores(manifest, predictions),
+        official_scores(manifest, far),
+        ["cell", "benchmark", "figure"],
+        ["score"],
+    )
+    report = Report(
         folder=folder,
         manifest=manifest,
         predictions=predictions,
         steps=steps,
-        cells=cells,
-        results=_results(singles, analysis, cell_comparisons, scores),
+        cells=cells_table(manifest, controls.rgb_verdicts(analysis, manifest, singles)),
+        results=_results(singles, accuracies(singles, marks=False), cell_comparisons, scores),
         cell_comparisons=cell_comparisons,
         scores=scores,
         rows=rows,
-        summary=summary,
-        comparisons=analysis.comparisons(rows),
-        bias=bias,
+        summary=_settings(rows).merge(accuracies(rows, marks=True), on="row").drop(columns="seed"),
+        comparisons=comparisons(rows),
+        bias=controls.letter_bias(predictions, rows),
         rgb_verdicts=controls.rgb_verdicts(analysis, manifest, rows),
-        notes=notes,
     )
+    return replace(report, notes=notes_on(report))
+
+
+def _far_from_training(manifest: Manifest, predictions: pd.DataFrame) -> pd.DataFrame:
+    """The benchmarks that have near-copies, without them. Every cell loses the same, so that rows still compare."""
+    sighted = predictions["benchmark"].isin([one.name for one in manifest.benchmarks if not one.blind_of])
+    near = predictions[flag(predictions, "near_training") & sighted]
+    return predictions[
+        predictions["benchmark"].isin(near["benchmark"]) & ~predictions["image"].isin(near["image"])
+    ]
+
+
+def _beside(table: pd.DataFrame, without: pd.DataFrame, keys: list[str], columns: list[str]) -> pd.DataFrame:
+    return table.merge(without[[*keys, *columns]], on=keys, how="left", suffixes=("", WITHOUT))
 
 
 def load_report(folder: Location) -> Report:
@@ -127,7 +132,7 @@ def official_scores(manifest: Manifest, predictions: pd.DataFrame) -> pd.DataFra
 
 
 def _results(
-    singles: Sequence[Row], analysis: Analysis, comparisons: pd.DataFrame, scores: pd.DataFrame
+    singles: Sequence[Row], accuracies: pd.DataFrame, comparisons: pd.DataFrame, scores: pd.DataFrame
 ) -> pd.DataFrame:
     settings = _settings(singles)
     changes = comparisons.loc[
@@ -137,7 +142,7 @@ def _results(
     headlines = scores[scores["figure"] == "score"].drop(columns="figure").assign(sensor=ALL, task=ALL)
     return (
         settings[["row", *SETTINGS]]
-        .merge(analysis.accuracies(singles).drop(columns=["seeds", "spread"]), on="row")
+        .merge(accuracies.drop(columns=["seeds", "spread"]), on="row")
         .merge(changes, on=["row", *FIGURE], how="left")
         .merge(headlines.rename(columns={"cell": "row"}), on=["row", *FIGURE], how="left")
         .merge(settings[["row", "model", "protocol"]], on="row")

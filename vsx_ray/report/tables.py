@@ -8,14 +8,15 @@ import pandas as pd
 
 from vsx_ray.evaluation.averages import GROUPS
 from vsx_ray.report import paper
-from vsx_ray.report.analysis import PICTURE, UNDECIDED, has_paper_tasks
+from vsx_ray.report.analysis import PICTURE, UNDECIDED, flag, has_paper_tasks
 from vsx_ray.report.controls import NOTABLE_BIAS
 from vsx_ray.report.manifest import BenchmarkInfo
+from vsx_ray.report.notes import tuned_keys
 from vsx_ray.report.panel import ALL
-from vsx_ray.report.results import Report
+from vsx_ray.report.report import WITHOUT, Report, overall
 from vsx_ray.report.rows import BASE, SFT
 
-TIED, SIGNIFICANT, PARTIAL = "†", "*", "‡"
+TIED, SIGNIFICANT, PARTIAL, UNREADABLE = "†", "*", "‡", "§"
 SENSOR_ORDER = ["thermal", "depth", "xray"]
 BOLD = "Bold: the best."
 DIFFERENT = f"{SIGNIFICANT} Not zero, after a correction for multiple comparisons that the intervals lack."
@@ -24,6 +25,13 @@ COMPARISON_TITLES = {
     "objective_and_k": "Objectives at equal n but unequal k, which mixes the two effects",
     "k": "More negatives against fewer",
 }
+OVERVIEW_HEADINGS = {
+    "score": "Official score", "score_without": "Score without near-copies", "score_change": "Score change",
+    "accuracy": "Accuracy", "without": "Without near-copies", BASE: "vs base",
+    "base_without": "vs base without near-copies", SFT: "vs SFT", "blind": "Gain when blind",
+    PICTURE: "Gain from picture", "seeds": "Seeds", "spread": "Seed SD", "unreadable": "Unreadable %",
+    "cut_off": "Cut off %", "rgb": "RGB",
+}  # fmt: skip
 Line = Mapping[str, Any]
 
 
@@ -44,24 +52,31 @@ class Table:
     blocks: dict[str, list[tuple[str, dict[str, Entry]]]]
     notes: list[str] = field(default_factory=list)
 
+    def has_mark(self, mark: str) -> bool:
+        return any(
+            mark in one.mark for block in self.blocks.values() for _, row in block for one in row.values()
+        )
+
 
 def sensor_order(sensor: str) -> tuple[bool, int, str]:
     return sensor == ALL, [*SENSOR_ORDER, sensor].index(sensor), sensor
 
 
-def overall(table: pd.DataFrame, benchmark: str | None) -> pd.DataFrame:
-    return table[(table["benchmark"] == benchmark) & (table["sensor"] == ALL) & (table["task"] == ALL)]
-
-
 def evaluated(report: Report) -> list[BenchmarkInfo]:
     """The benchmarks that have results, without their blind passes."""
-    names = set(report.summary["benchmark"])
-    return [one for one in report.manifest.benchmarks if one.name in names and not one.blind_of]
+    return [
+        one
+        for one in report.manifest.benchmarks
+        if not one.blind_of and len(report.lines(report.summary, one))
+    ]
 
 
 def marks(report: Report) -> str:
     by_base = len({row.first.base for row in report.rows}) > 1 and not all(row.is_base for row in report.rows)
-    return f"{BOLD} {TIED} Cannot be told apart from the best." + " Both within one base model." * by_base
+    best = f"{BOLD} {TIED} Cannot be told apart from the best." + " Both within one base model." * by_base
+    return best + " The best setting was picked on these questions, so its figure is optimistic." * bool(
+        tuned_keys(report)
+    )
 
 
 def publication_tables(report: Report) -> Iterator[Table]:
@@ -74,7 +89,7 @@ def publication_tables(report: Report) -> Iterator[Table]:
 
 def task_table(report: Report, benchmark: BenchmarkInfo) -> Table:
     """The paper's layout: a block per sensor, a column per task and average."""
-    lines = report.summary[report.summary["benchmark"] == benchmark.name]
+    lines = report.lines(report.summary, benchmark)
     tasks = set(lines["task"])
     ours = [name for group, members in GROUPS.items() for name in (*members, group) if name in tasks]
     ours = ours if has_paper_tasks(benchmark) else []
@@ -105,15 +120,18 @@ def overview_table(report: Report, benchmark: BenchmarkInfo) -> Table:
     """A line per row: its accuracy, what it gained, and the controls."""
     name = benchmark.name
     blind = next((one.name for one in report.manifest.benchmarks if one.blind_of == name), None)
-    lines = overall(report.summary, name)
-    trained = lines["objective"] != BASE
+    lines = overall(report.lines(report.summary, benchmark), name)
     entries: dict[str, dict[str, Entry]] = {}
-    for line, is_trained in zip(lines.to_dict("records"), trained, strict=True):
+    for line in lines.to_dict("records"):
         row = entries[line["row"]] = {
             "accuracy": _accuracy(line),
             "unreadable": Entry(f"{line['unreadable']:.1f}"),
         }
-        if is_trained and lines["seeds"].max() > 1:
+        if lines["cut_off"].any():
+            row["cut_off"] = Entry(f"{line['cut_off']:.1f}")
+        if pd.notna(line[f"accuracy{WITHOUT}"]):
+            row["without"] = _accuracy(_without_near_training(line))
+        if line["objective"] != BASE and lines["seeds"].max() > 1:
             row["seeds"] = Entry(str(line["seeds"]))
             row["spread"] = Entry(f"{line['spread']:.1f}") if line["seeds"] > 1 else Entry()
         if verdict := report.rgb_verdicts.get(line["row"]):
@@ -125,49 +143,60 @@ def overview_table(report: Report, benchmark: BenchmarkInfo) -> Table:
         (PICTURE, PICTURE, name),
     ):
         differences = overall(report.comparisons, source)
+        ours = differences[(differences["kind"] == kind) & differences["row"].isin(entries)]
         # A row with several SFT rivals has a table of its own, since no one of them is the right one.
-        for line in (
-            differences[differences["kind"] == kind].drop_duplicates("row", keep=False).to_dict("records")
-        ):
-            entries.get(line["row"], {})[key] = _difference(line)
+        for line in ours.drop_duplicates("row", keep=False).to_dict("records"):
+            entries[line["row"]][key] = _difference(line)
+            if key == BASE and pd.notna(line[f"difference{WITHOUT}"]):
+                entries[line["row"]]["base_without"] = _difference(_without_near_training(line))
     if not has_paper_tasks(benchmark):
         _add_scores(report, name, entries)
 
-    headings = {
-        "score": "Official score", "score_change": "Score change", "accuracy": "Accuracy",
-        BASE: "vs base", SFT: "vs SFT", "blind": "Gain when blind", PICTURE: "Gain from picture",
-        "seeds": "Seeds", "spread": "Seed SD", "unreadable": "Unreadable %", "rgb": "RGB",
-    }  # fmt: skip
-    columns = {
-        key: heading for key, heading in headings.items() if any(key in one for one in entries.values())
-    }
-    first = lines.iloc[0]
+    used = {key for row in entries.values() for key in row}
+    columns = {key: heading for key, heading in OVERVIEW_HEADINGS.items() if key in used}
+    table = Table(_title(report, benchmark, "overall"), columns, {"": list(entries.items())})
+    table.notes = [*_overview_notes(report, benchmark, lines, table), *_unreadable_note(table)]
+    return table
+
+
+def _overview_notes(
+    report: Report, benchmark: BenchmarkInfo, lines: pd.DataFrame, table: Table
+) -> Iterator[str]:
+    first, columns = lines.iloc[0], table.columns
+    grouped = f" in {first['groups']:,} groups of look-alikes" * bool(first["groups"] < first["images"])
     same = lines["questions"].nunique() == 1
-    size = f"{first['questions']:,} questions on {first['images']:,} images; " if same else ""
-    notes = [
+    size = f"{first['questions']:,} questions on {first['images']:,} images{grouped}; " * same
+    yield (
         f"{size}chance is {first['chance']:.1f}%. Percent and paired differences in points, with 95% "
         f"intervals over images{_and_seeds(lines)}. {marks(report)}" + f" {DIFFERENT}" * (BASE in columns)
-    ]
-    if trained.any() and "seeds" not in columns:
-        notes.append("Each row has one seed, so the noise of training is not included.")
-    if any(row.get("score", Entry()).mark for row in entries.values()):
-        notes.append(
-            f"{PARTIAL} Some subtasks have no questions, so this is not comparable with published scores."
+    )
+    if (lines["objective"] != BASE).any() and "seeds" not in columns:
+        yield "Each row has one seed, so the noise of training is not included."
+    if table.has_mark(PARTIAL):
+        yield f"{PARTIAL} Some subtasks have no questions, so this is not comparable with published scores."
+    if "without" in columns:
+        left = f"; {first[f'questions{WITHOUT}']:,.0f} remain" * (
+            lines[f"questions{WITHOUT}"].nunique(dropna=False) == 1
         )
+        yield f"Without near-copies: leaves out the questions whose picture has a near-copy in the training data{left}."
+    elif (report.predictions["benchmark"][flag(report.predictions, "near_training")] == benchmark.name).any():
+        yield "Every picture here has a near-copy in the training data, so no score can be given without them."
     if "blind" in columns:
-        notes.append("Gain when blind: over base, both given a blank image. Gain from picture: the rest.")
+        yield "Gain when blind: over base, both given a blank image. Gain from picture: the rest."
     if "rgb" in columns:
         margin = report.manifest.report.rgb_margin
-        notes.append(
-            f"RGB: paired test on all RGB benchmarks of the sweep, with a margin of {margin:g} points."
-        )
-    return Table(_title(report, benchmark, "overall"), columns, {"": list(entries.items())}, notes)
+        yield f"RGB: paired test on all RGB benchmarks of the sweep, with a margin of {margin:g} points."
+
+
+def _unreadable_note(table: Table) -> Iterator[str]:
+    if table.has_mark(UNREADABLE):
+        yield f"{UNREADABLE} Mostly from questions where one of the two gave an unreadable or cut-off reply."
 
 
 def comparison_tables(report: Report, benchmark: BenchmarkInfo) -> Iterator[Table]:
     """Paired differences between trained rows, overall and by sensor."""
-    every = report.comparisons
-    totals = every[(every["benchmark"] == benchmark.name) & (every["task"] == ALL)]
+    every = report.lines(report.comparisons, benchmark)
+    totals = every[every["task"] == ALL]
     sensors = sorted(set(totals["sensor"]), key=sensor_order)
     columns = {ALL: "All"} | {sensor: sensor for sensor in (sensors[:-1] if len(sensors) > 2 else [])}
     several_rivals = totals[totals["kind"] == SFT].duplicated(["row", "sensor"]).any()
@@ -182,7 +211,9 @@ def comparison_tables(report: Report, benchmark: BenchmarkInfo) -> Iterator[Tabl
         note = (
             f"Paired differences in points, with 95% intervals over images{_and_seeds(totals)}. {DIFFERENT}"
         )
-        yield Table(_title(report, benchmark, "one method against another"), columns, blocks, [note])
+        table = Table(_title(report, benchmark, "one method against another"), columns, blocks, [note])
+        table.notes += _unreadable_note(table)
+        yield table
 
 
 def controls_table(report: Report) -> Table:
@@ -190,15 +221,15 @@ def controls_table(report: Report) -> Table:
     bias = {(line["row"], line["benchmark"]): line for line in report.bias.to_dict("records")}
     blocks: dict[str, list[tuple[str, dict[str, Entry]]]] = {}
     for benchmark in report.manifest.benchmarks:
-        for line in overall(report.summary, benchmark.name).to_dict("records"):
-            entries = {key: Entry(f"{line[key]:.1f}") for key in ("chance", "unreadable")}
+        for line in overall(report.lines(report.summary, benchmark), benchmark.name).to_dict("records"):
+            entries = {key: Entry(f"{line[key]:.1f}") for key in ("chance", "unreadable", "cut_off")}
             entries["accuracy"] = _accuracy(line | {"best": False, "tied": False})
             if label := bias.get((line["row"], benchmark.name)):
                 entries["label"] = Entry(label["label"], mark="!" * label["biased"])
                 entries |= {key: Entry(f"{label[key]:.1f}") for key in ("chosen", "right")}
-            blocks.setdefault(benchmark.name, []).append((line["row"], entries))
+            blocks.setdefault(report.label(benchmark), []).append((line["row"], entries))
     columns = {
-        "accuracy": "Accuracy", "chance": "Chance", "unreadable": "Unreadable",
+        "accuracy": "Accuracy", "chance": "Chance", "unreadable": "Unreadable", "cut_off": "Cut off",
         "label": "Most over-chosen answer", "chosen": "Chosen", "right": "Right",
     }  # fmt: skip
     note = f"Percent. ! Letter bias: chosen at least {NOTABLE_BIAS} points more often than it is right."
@@ -213,19 +244,30 @@ def _add_scores(report: Report, benchmark: str, entries: dict[str, dict[str, Ent
     mark = PARTIAL * bool(
         figures.str.endswith("_partial").any()
     )  # as `headline` names a sum that lacks a part
-    for row in report.rows:
+    for row in (row for row in report.rows if row.name in entries):
         if len(ours := scores[scores["cell"].isin([cell.cell for cell in row.cells])]):
             entries[row.name]["score"] = Entry(f"{ours['score'].mean():.1f}", mark=mark)
+            if ours[f"score{WITHOUT}"].notna().any():
+                entries[row.name]["score_without"] = Entry(f"{ours[f'score{WITHOUT}'].mean():.1f}")
             if ours["score_change"].notna().any():
                 entries[row.name]["score_change"] = Entry(_signed(ours["score_change"].mean()))
 
 
 def _title(report: Report, benchmark: BenchmarkInfo, subject: str) -> str:
-    return report.manifest.labelled(f"{benchmark.name}: {subject}")
+    return report.manifest.labelled(f"{report.label(benchmark)}: {subject}")
 
 
 def _and_seeds(lines: pd.DataFrame) -> str:
     return " and seeds" if (lines["seeds"] > 1).any() else " only"
+
+
+def _without_near_training(line: Line) -> Line:
+    unmarked = dict.fromkeys(["best", "tied", "mostly_unreadable"], False)
+    return {
+        **line,
+        **unmarked,
+        **{key.removesuffix(WITHOUT): one for key, one in line.items() if WITHOUT in key},
+    }
 
 
 def _accuracy(line: Line) -> Entry:
@@ -235,7 +277,7 @@ def _accuracy(line: Line) -> Entry:
 
 
 def _difference(line: Line) -> Entry:
-    mark = SIGNIFICANT * (line["finding"] != UNDECIDED)
+    mark = SIGNIFICANT * (line["finding"] != UNDECIDED) + UNREADABLE * bool(line["mostly_unreadable"])
     return Entry(_signed(line["difference"]), (_signed(line["ci_low"]), _signed(line["ci_high"])), mark)
 
 

@@ -9,13 +9,16 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from vsx_ray.report.analysis import has_paper_tasks
-from vsx_ray.report.results import Report
+from vsx_ray.report.report import Report
+from vsx_ray.report.search import search_tables
 from vsx_ray.report.tables import BOLD, Entry, Table, evaluated, marks, overview_table, task_table
 
 SHORT_HEADINGS = {
     "existence": "Exist", "counting": "Count", "position": "Posit", "description": "Descr",
     "perception": "PERC", "contextual": "Contx", "sensor_understanding": "Sensr", "understanding": "UNDR",
     "unreadable": "Unread.\n%", "blind": "Gain when\nblind", "picture": "Gain from\npicture",
+    "cut_off": "Cut off\n%", "without": "Without\nnear-copies", "base_without": "vs base\nwithout",
+    "score_without": "Score\nwithout", "stopped": "Stopped\nearly", "steps": "Steps",
 }  # fmt: skip
 # Longer names are wrapped where that makes room for the figures.
 NAME_WIDTH = 20
@@ -31,6 +34,8 @@ def show(report: Report, console: Console) -> None:
             )
             _print(table, console, intervals=False)
         _print(overview_table(report, benchmark), console, intervals=True)
+    for table in search_tables(report.manifest):
+        _print(table, console, intervals=False)
     if not evaluated(report):
         console.print("No cell has results yet.")
     for note in report.notes:
@@ -82,7 +87,7 @@ def _pages(widths: dict[str, int], room: int) -> Iterator[list[str]]:
 
 def _entry(entry: Entry, intervals: bool) -> Text:
     # Bold is lost in a log file, so the best gets a sign too. Marks lead, which keeps the digits aligned.
-    text = Text(("▲" if entry.bold else "") + entry.mark + entry.text, "bold" if entry.bold else "")
+    text = _text(("▲" if entry.bold else "") + entry.mark + entry.text, "bold" if entry.bold else "")
     if intervals and entry.interval:
         text.append("\n {}…{}".format(*entry.interval), "dim not bold")
     return text

@@ -12,7 +12,7 @@ from vsx_ray.report.analysis import RATES, has_paper_tasks
 from vsx_ray.report.formats import without_credentials
 from vsx_ray.report.manifest import CellInfo, Manifest, TrialInfo
 from vsx_ray.report.panel import ALL
-from vsx_ray.report.results import Report
+from vsx_ray.report.report import WITHOUT, Report
 from vsx_ray.report.tables import evaluated, sensor_order
 from vsx_ray.storage import identity
 
@@ -21,7 +21,7 @@ VALUE_LENGTH = 6000
 VIEW_COLUMNS = 40
 LOSS = "train/loss"
 # These columns of results.csv arrive when the sweep ends.
-OF_THE_WHOLE_REPORT = ("ci_low", "ci_high")
+OF_THE_WHOLE_REPORT = ("ci_low", "ci_high", f"accuracy{WITHOUT}")
 
 
 def name(*parts: str) -> str:
@@ -119,7 +119,7 @@ def main_metrics(report: Report) -> list[str]:
         else:
             keys += [name(benchmark.name, "score"), name(benchmark.name, "score_change")]
     blind = [name(benchmark.name, ALL, ALL) for benchmark in report.manifest.benchmarks if benchmark.blind_of]
-    return [*[*keys, *blind][:VIEW_COLUMNS], "k", "n"]
+    return [*[*dict.fromkeys([*keys, *blind])][:VIEW_COLUMNS], "k", "n"]
 
 
 def result_tags(cell: CellInfo, results: pd.DataFrame, rgb_verdict: str | None) -> dict[str, str]:

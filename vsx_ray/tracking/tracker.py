@@ -18,7 +18,8 @@ from vsx_ray.progress import counted
 from vsx_ray.report.analysis import plain_results
 from vsx_ray.report.formats import without_credentials
 from vsx_ray.report.manifest import CellInfo, Manifest, TrialInfo
-from vsx_ray.report.results import PREDICTION_COLUMNS, Report, official_scores
+from vsx_ray.report.report import Report
+from vsx_ray.report.results import PREDICTION_COLUMNS, official_scores
 from vsx_ray.report.rows import BASE
 from vsx_ray.storage import Location, digest, identity
 from vsx_ray.tracking import content
