@@ -8,6 +8,7 @@ by them. Caches are, since they cost little to make again.
 """
 
 import hashlib
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
@@ -139,10 +140,15 @@ def verdict_key(source: _Source, family: type, arithmetic: str) -> str:
 
 
 def objective_code(preference: Any) -> str:
-    """A hash of a loss's code, through any decorators, partials and callable objects around it."""
-    pieces = code_of(preference)
-    content = pieces[0] if len(pieces) == 1 else " ".join(sorted(map(digest, pieces))).encode()
-    return hashlib.sha256(content).hexdigest()
+    """A hash of a loss's code, through any decorators, partials and callable objects around it.
+
+    Version 0.2.0 hashed a function's own file alone. That hash comes first, and all the rest after a plus.
+    """
+    pieces, only_file = code_of(preference)
+    whole = identity(sorted(map(digest, pieces)))
+    if only_file is None:
+        return whole
+    return hashlib.sha256(only_file).hexdigest() + (f"+{whole}" if len(pieces) > 1 else "")
 
 
 def data_key(examples: Iterable[Iterable[Sequence[str]]]) -> str:
@@ -150,8 +156,13 @@ def data_key(examples: Iterable[Iterable[Sequence[str]]]) -> str:
     return identity([list(example) for example in examples])
 
 
-def training_key(source: _Source, recipe: "Recipe", data: str, full_steps: int, validation: Any) -> str:
-    """`full_steps` is what the epochs come to. `validation` is its content and its steps, or None."""
+def training_keys(
+    source: _Source, recipe: "Recipe", data: str, full_steps: int, validation: Any
+) -> tuple[str, str]:
+    """A training's key, and the one that it had in version 0.2.0, which differs only for some plugins.
+
+    `full_steps` is what the epochs come to. `validation` is its content and its steps, or None.
+    """
     train, settings = recipe.train, recipe.settings()
     # What these decide is already in the arguments, or does not change the result.
     idle = {"data", "n", "validation", "validate_every", "deepspeed"}
@@ -162,8 +173,14 @@ def training_key(source: _Source, recipe: "Recipe", data: str, full_steps: int, 
     if validation is None or not (train.patience or train.keep == "best"):
         idle |= {"validation_metric", "patience", "keep"}
     kept = {key: value for key, value in settings.items() if key not in idle}
-    parts = [TRAINING_VERSION, model_content(source), kept, recipe.objective.revision, data]
-    return identity(parts if validation is None else [*parts, validation])
+
+    def key(code: str, *more: Any) -> str:
+        return identity([TRAINING_VERSION, model_content(source), kept, code, data, *more])
+
+    code = recipe.objective.revision
+    if validation is not None:
+        return key(code, validation), key(code, validation)
+    return key(code), key(re.sub(r"\+[0-9a-f]{32}$", "", code))
 
 
 def exchange_key(prompt: _Prompt, answers: Sequence[str]) -> str:

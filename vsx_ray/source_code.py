@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -25,15 +25,23 @@ _LIBRARIES = [
 ]
 
 
-def code_of(function: Any) -> list[bytes]:
-    """The whole file that defines it, the user's files which that imports, and what is wrapped around it."""
+class Code(NamedTuple):
+    # The whole file that defines it, the user's files which that imports, and what is wrapped around it.
+    pieces: list[bytes]
+    # The content of its file, if it is a function and all that it wraps is defined there too.
+    only_file: bytes | None
+
+
+def code_of(function: Any) -> Code:
     if function is None:
-        return [cloudpickle.dumps(None)]
+        return Code([pickled := cloudpickle.dumps(None)], pickled)
     walk = _Walk()
     state = walk.describe(function)
     if walk.holds_values:
         walk.pieces[repr(state).encode()] = None
-    return list(walk.pieces)
+    pieces = list(walk.pieces)
+    is_plain = isinstance(function, FunctionType | MethodType) and len(walk.defined_in) == 1
+    return Code(pieces, pieces[0] if is_plain else None)
 
 
 class _Walk:
@@ -41,6 +49,7 @@ class _Walk:
         self.pieces: dict[bytes, None] = {}
         # Whether there is more to it than functions, which their files describe in full.
         self.holds_values = False
+        self.defined_in: set[Path] = set()
         self._files: set[Path] = set()
         self._inside: list[int] = []
 
@@ -58,6 +67,7 @@ class _Walk:
 
     def _function(self, function: FunctionType) -> Any:
         file, wrapped = Path(function.__code__.co_filename), getattr(function, "__wrapped__", None)
+        self.defined_in.add(file)
         if wrapped is not None and _is_library(file):
             # By name alone, so that upgrading torch does not train everything again.
             self.holds_values = True

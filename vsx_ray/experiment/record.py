@@ -51,7 +51,7 @@ class Record:
         self._predictions.pop(info.cell, None)
         self._steps.pop(info.cell, None)
         # A cell that still has a search stands in for its winner.
-        if not getattr(planned.cell, "search", None):
+        if not planned.cell.search:
             self._gather(planned, info)
         if error and info.status != "done":
             info.status, info.error = "failed", error
@@ -147,7 +147,7 @@ def _benchmarks(cells: Sequence[CellPlan]) -> list[BenchmarkInfo]:
 
 def _describe(planned: CellPlan) -> CellInfo:
     cell, training = planned.cell, planned.training
-    train = cell.recipe.train if cell.recipe else None
+    train, settings = cell.recipe.train if cell.recipe else None, cell.settings()
     hashes = {f"data_hash.{one.name}": one.graded_key for one in planned.evaluations}
     if training:
         hashes |= {"data_hash.train": training.data_hash, "training_id": training.id}
@@ -156,13 +156,13 @@ def _describe(planned: CellPlan) -> CellInfo:
         key=cell_key(training.id if training else model_key(planned.source), cell.eval.reading, hashes),
         model=cell.model.name,
         objective=train.objective if train else BASE,
-        k=train.k if train else None,
-        n=train.n if train else None,
+        k=settings.get("train.k"),
+        n=settings.get("train.n"),
         seed=train.seed if train else None,
         protocol=cell.eval.protocol,
         swept=cell.swept,
         base=cell.base,
-        params=cell.settings() | {"model.revision": planned.source.revision or None} | hashes,
+        params=settings | {"model.revision": planned.source.revision or None} | hashes,
     )
 
 

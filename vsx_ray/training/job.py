@@ -10,14 +10,14 @@ from vsx_ray.config.schema import Resources
 from vsx_ray.data.record import Picture
 from vsx_ray.data.sampling import Example, content
 from vsx_ray.evaluation.validation import Validation
-from vsx_ray.identity import TRAINING_VERSION, data_key, files_key, model_key, training_key
+from vsx_ray.identity import TRAINING_VERSION, data_key, files_key, model_key, training_keys
 from vsx_ray.models.file_hashes import file_hashes
 from vsx_ray.models.source import Source
 from vsx_ray.storage import Location
 from vsx_ray.versions import library_versions
 
 METHOD_VERSION = TRAINING_VERSION
-_RECORD, _PROGRESS, _DIVERGENCE = "training.json", "progress.json", "diverged.json"
+_RECORD, _PROGRESS, _DIVERGENCE, _HEIR = "training.json", "progress.json", "diverged.json", "key.json"
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,8 @@ class TrainingJob:
     @cached_property
     def id(self) -> str:
         validation = [self.validation.content(), self.validation_steps] if self.validation else None
-        return training_key(self.source, self.recipe, self.data_hash, self._full_steps, validation)
+        key, earlier = training_keys(self.source, self.recipe, self.data_hash, self._full_steps, validation)
+        return earlier if earlier != key and _inherits(self.output / "cells" / earlier, key) else key
 
     @property
     def steps(self) -> int:
@@ -102,13 +103,10 @@ class TrainingJob:
         """The folder of the finished adapter's replies, named after its weights: training may not repeat exactly."""
         if not (record := self.record()):
             raise FileNotFoundError(f"The adapter {self.adapter} is not finished.")
-        weights, folders = self._weights_key(), self.output / "evaluations"
-        # Version 0.2.0 named the folder after the job. It stays with the weights that version left here.
-        owner = folders / self.id / "adapter.json"
-        known = owner.read_cached_record()
-        if not known and "versions" not in record and owner.parent.exists():
-            owner.write_record(known := {"weights": weights})
-        return owner.parent if known == {"weights": weights} else folders / model_key(self.source, weights)
+        key, folders = model_key(self.source, self._weights_key()), self.output / "evaluations"
+        # Version 0.2.0, whose records have no versions, named the folder after the job.
+        inherits = _inherits(folders / self.id, key, may_claim="versions" not in record)
+        return folders / (self.id if inherits else key)
 
     def _weights_key(self) -> str:
         files = {file.name: file for file in self.adapter.children() if file.name.startswith("adapter_")}
@@ -119,6 +117,15 @@ def training_record(adapter: Location) -> dict[str, Any] | None:
     """What training noted when it finished, or None unless it did and the adapter is whole."""
     record = (adapter.parent / _RECORD).read_cached_record()
     return record if record and adapter.sizes().items() >= record["files"].items() else None
+
+
+def _inherits(folder: Location, key: str, may_claim: bool = True) -> bool:
+    """Whether `key` stands for a folder that version 0.2.0 named by less. The first key to ask keeps it."""
+    if heir := (folder / _HEIR).read_cached_record():
+        return heir["key"] == key
+    if claims := may_claim and folder.exists():
+        (folder / _HEIR).write_record({"key": key})
+    return claims
 
 
 def data_hash(examples: list[Example]) -> str:
