@@ -118,8 +118,9 @@ class _Walk:
             content = file.read_bytes()
             self.pieces[content] = None
             if file.suffix == ".py" and not _is_library(file):
-                for imported in _imported_files(file, content):
-                    self._add_file(imported)
+                with suppress(SyntaxError):  # in a module that is named but never imported
+                    for imported in _imported_files(file, content):
+                        self._add_file(imported)
 
 
 def _is_library(file: Path) -> bool:

@@ -1,6 +1,6 @@
 """A sweep's models, training sets and benchmarks, each read and checked once."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -37,6 +37,19 @@ class _Side(NamedTuple):
     pictures: list[Picture]
 
 
+def all_of(steps: Iterable[Callable[[], T]]) -> list[T]:
+    """Each step's result. A missing input is raised last, so that it hides no fault in the others."""
+    results, missing = [], []
+    for step in steps:
+        try:
+            results.append(step())
+        except MissingInput as error:
+            missing.append(error)
+    if missing:
+        raise missing[0]
+    return results
+
+
 class Inputs:
     def __init__(self, file: SweepFile) -> None:
         self.output = Location.of(file.output)
@@ -63,7 +76,7 @@ class Inputs:
         return self._known[key]
 
     def check(self, cell: Cell) -> None:
-        """Reads all that a cell needs. An input that is missing does not hide a fault in the others."""
+        """Reads all that a cell needs."""
         benchmarks = cell.eval.benchmarks.items()
         checks: list[Callable[[], object]] = [partial(self.benchmark, *one) for one in benchmarks]
         checks.append(partial(self.model, cell.model))
@@ -74,14 +87,7 @@ class Inputs:
             if isinstance(train.validation, str):
                 checks.append(partial(self._check_validation, train.validation, train.data))
                 checks += [partial(self._check_selection, train.validation, *one) for one in benchmarks]
-        missing = []
-        for check in checks:
-            try:
-                check()
-            except MissingInput as error:
-                missing.append(error)
-        if missing:
-            raise missing[0]
+        all_of(checks)
 
     def model(self, settings: ModelSettings) -> Source:
         key = ("model", settings.name, settings.revision, settings.trust_remote_code, bool(settings.endpoint))
@@ -93,7 +99,7 @@ class Inputs:
             benchmark = load_benchmark(name, source.model_copy(update={"data": file}), self.library)
             if benchmark.layout == question_file.LAYOUT.name and has_generated_rows(file, source.split):
                 self._synthetic.add(file)
-            self._note(*getattr(benchmark, "notes", ()))
+            self._note(*benchmark.notes)
             return benchmark
 
         return self.once(("benchmark", name, source), load)

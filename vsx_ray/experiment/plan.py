@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from vsx_ray.config.cells import Cell
 from vsx_ray.config.evaluation import EvalSettings
@@ -12,7 +12,7 @@ from vsx_ray.evaluation.benchmark import Benchmark
 from vsx_ray.evaluation.protocols import Request, requests
 from vsx_ray.evaluation.shards import Shard, cut, disjoint
 from vsx_ray.evaluation.stored import StoredReplies
-from vsx_ray.experiment.inputs import Inputs
+from vsx_ray.experiment.inputs import Inputs, all_of
 from vsx_ray.identity import evaluation_key, graded_key, model_key, request_key
 from vsx_ray.models.source import Source
 from vsx_ray.storage import Location
@@ -94,7 +94,7 @@ class Plan:
         """Reads and checks all data. Nothing is trained unless every cell's is sound."""
         inputs = Inputs(sweep.file)
         try:
-            return cls(sweep, inputs, [plan_cell(cell, inputs) for cell in sweep.cells])
+            return cls(sweep, inputs, all_of(partial(plan_cell, cell, inputs) for cell in sweep.cells))
         finally:
             inputs.library.save()
 
