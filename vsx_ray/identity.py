@@ -123,7 +123,7 @@ def features_key(source: _Source, family: type, arithmetic: str) -> str:
     """`arithmetic` names the device and the type that it computes in. The vision side is never quantised."""
     # A family's base classes, and the modules that prepare a picture for it.
     files = [getattr(sys.modules.get(one.__module__), "__file__", None) for one in family.__mro__]
-    files += [_MODEL_CODE / name for name in ("chat.py", "features.py", "loading.py")]
+    files += [_MODEL_CODE / name for name in ("chat.py", "features.py", "loading.py", "precision.py")]
     code = [digest(Path(file).read_bytes()) for file in files if file]
     libraries = [version(name) for name in ("torch", "torchvision", "transformers", "pillow")]
     model = [source.revision, source.remote_code, source.settings.weight_dtype, source.settings.processor]

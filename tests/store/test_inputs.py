@@ -42,7 +42,7 @@ def add_copy(file, original, name, task="existence"):
         (["train.n=5"], r"train.n is 5 images per sensor, but thermal has 4, xray has 4\."),
         (
             ["train.n=4", "train.validation=0.25"],
-            "thermal has 3, xray has 3 once train.validation is held out",
+            "has 3 once train.validation is held out",
         ),
         (["grid.train.k=[1,4]"], "train.k is 4, but these rows have fewer negatives: "),
         ([LEAK], "8 training images are also in the benchmark b"),

@@ -10,7 +10,7 @@ from typing import Any
 from vsx_ray.config.model import ModelSettings
 from vsx_ray.data.record import Picture
 from vsx_ray.errors import MissingInput, VsxError
-from vsx_ray.identity import features_key, files_key, model_content, verdict_key
+from vsx_ray.identity import features_key, files_key, verdict_key
 from vsx_ray.models.file_hashes import file_hashes
 from vsx_ray.storage import Location
 
@@ -61,12 +61,6 @@ class Source:
         """Settings that resolve to these very weights."""
         return self.settings.model_copy(update={"name": self.name, "revision": self.revision})
 
-    def content(self) -> dict[str, Any]:
-        return model_content(self)
-
-    def features(self, cache: Location) -> Location:
-        return self.feature_folder(cache, object, "")
-
     def feature_folder(self, cache: Location, family: type, arithmetic: str) -> Location:
         return cache / "features" / features_key(self, family, arithmetic)
 
@@ -85,10 +79,6 @@ class Source:
                 f"The files of {self.name} are not those that this run started with: they were rewritten "
                 "since, or differ between nodes. Run it again once they are final and the same everywhere."
             )
-
-
-def probe_file(features: Location) -> Location:
-    return features / "probe.json"
 
 
 def feature_file(folder: Location, picture: Picture) -> Location:

@@ -10,13 +10,12 @@ from vsx_ray.config.schema import Resources
 from vsx_ray.data.record import Picture
 from vsx_ray.data.sampling import Example, content
 from vsx_ray.evaluation.validation import Validation
-from vsx_ray.identity import TRAINING_VERSION, data_key, files_key, model_key, training_keys
+from vsx_ray.identity import data_key, files_key, model_key, training_keys
 from vsx_ray.models.file_hashes import file_hashes
 from vsx_ray.models.source import Source
 from vsx_ray.storage import Location
 from vsx_ray.versions import library_versions
 
-METHOD_VERSION = TRAINING_VERSION
 _RECORD, _PROGRESS, _DIVERGENCE, _HEIR = "training.json", "progress.json", "diverged.json", "key.json"
 
 
