@@ -1,16 +1,19 @@
-# Machines of your own, reached over SSH. docs/cluster.md gives the steps, and what has not been tried.
+# Machines of your own, reached over SSH. docs/cluster.md gives the steps, and what has been tested.
 # Each needs Python 3.11 or later and, if it has GPUs, an NVIDIA driver for CUDA 13.
+# Run `ray up cluster/on-prem.yaml` from the project folder.
 
-# ---- Fill in the five lines marked FILL IN. ----
+# ---- Fill in the lines marked FILL IN. ----
 cluster_name: vsx
 
 provider:
   type: local
-  head_ip: FILL-IN # FILL IN
+  head_ip: FILL-IN-HEAD # FILL IN
   worker_ips: [FILL-IN-1, FILL-IN-2] # FILL IN
 
 auth:
-  ssh_user: FILL-IN # FILL IN
+  ssh_user: FILL-IN-USER # FILL IN
+  # A key without a passphrase that every machine accepts. The head gets a copy, with which it starts the workers.
+  ssh_private_key: ~/.ssh/vsx
 
 initialization_commands:
   # FILL IN: a folder that every machine mounts, or an s3:// URI. It becomes every sweep's `output`.
@@ -27,15 +30,13 @@ rsync_exclude: ["**/.git", "**/.git/**", "**/.venv", "**/.venv/**"]
 rsync_filter: []
 
 setup_commands:
-  - echo 'export PATH=$HOME/venv/bin:$PATH RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true' >> ~/vsx.env
-  - grep -q vsx.env ~/.bashrc || echo '. ~/vsx.env' >> ~/.bashrc
-  - python3 -c 'import ensurepip' || (sudo apt-get update -q && sudo apt-get install -qy python3-venv)
-  - test -x ~/venv/bin/pip || python3 -m venv ~/venv
-  - . ~/vsx.env && cd ~/vsx && pip install --quiet --constraint pins.txt "$VSX_PACKAGE" boto3
+  - bash ~/vsx/cluster/setup.sh
 
 head_setup_commands:
   # Only a sweep's driver writes to MLflow, and drivers run on the head, so the server stays on loopback.
   - echo 'export MLFLOW_TRACKING_URI=http://127.0.0.1:5000' >> ~/vsx.env
+  # A sweep reads from this file which workers to expect.
+  - echo 'export VSX_CLUSTER_FILE=$HOME/ray_bootstrap_config.yaml' >> ~/vsx.env
 worker_setup_commands: []
 
 head_start_ray_commands:
@@ -46,10 +47,20 @@ head_start_ray_commands:
     > ~/mlflow.log 2>&1 < /dev/null)
   - . ~/vsx.env && ray stop
   # Jobs start where the head was started, so they need no --working-dir.
+  # Autoscaler v2 counts an on-prem head as a worker, and keeps losing it. v1 starts every machine.
+  # A head that has workers and no GPU offers no CPU, so that no model runs on it while they install.
   - >-
-    . ~/vsx.env && cd ~/vsx && ulimit -Sn hard && ray start --head --port=6379 --object-manager-port=8076
-    --dashboard-host=127.0.0.1 --disable-usage-stats --autoscaling-config="$HOME/ray_bootstrap_config.yaml"
+    . ~/vsx.env && cd ~/vsx && ulimit -Sn hard &&
+    RAY_enable_autoscaler_v2=0 ray start --head --port=6379 --object-manager-port=8076
+    --dashboard-host=127.0.0.1 --disable-usage-stats --autoscaling-config="$VSX_CLUSTER_FILE"
+    --node-ip-address="$(python -c 'import json, socket, sys;
+    print(socket.gethostbyname(json.load(sys.stdin)["provider"]["head_ip"]))' < "$VSX_CLUSTER_FILE")"
+    $(nvidia-smi -L > /dev/null 2>&1 || grep -qF '"worker_ips": []' "$VSX_CLUSTER_FILE" || echo --num-cpus=0)
 
 worker_start_ray_commands:
   - . ~/vsx.env && ray stop
-  - . ~/vsx.env && cd ~/vsx && ulimit -Sn hard && ray start --address="$RAY_HEAD_IP:6379" --object-manager-port=8076
+  # Gloo would listen on the address of the machine's own name, which Debian and Ubuntu put on loopback.
+  - >-
+    . ~/vsx.env && cd ~/vsx && ulimit -Sn hard &&
+    GLOO_SOCKET_IFNAME=$(ip route get "$RAY_HEAD_IP" | grep -oP ' dev \K\S+')
+    ray start --address="$RAY_HEAD_IP:6379" --object-manager-port=8076

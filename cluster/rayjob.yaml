@@ -1,5 +1,5 @@
 # One sweep on Kubernetes, with KubeRay 1.6 or later: `kubectl apply -f cluster/rayjob.yaml`.
-# docs/cluster.md gives the steps, and what has not been tried. Fill in the lines marked FILL IN.
+# docs/cluster.md gives the steps, and what has been tested. Fill in the lines marked FILL IN.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -41,6 +41,8 @@ spec:
         template:
           spec:
             restartPolicy: Never
+            # Most clusters keep other pods off their GPU nodes with this taint.
+            tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
             containers:
               - name: ray
                 image: *image
