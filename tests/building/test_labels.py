@@ -86,6 +86,10 @@ def test_what_labels_settle_about_a_count(files, changes, bounds, tmp_path):
     assert evidence(tmp_path, files, **changes)[0].amount("dog")[1:] == bounds
 
 
+def test_accents_stored_apart_give_the_same_word(tmp_path):
+    assert list(evidence(tmp_path, {"a.xml": voc("Cafe\u0301")})[0].amounts) == ["caf\xe9"]
+
+
 def test_an_unclear_region_settles_no_absence(tmp_path):
     files = {"a.xml": voc("dog"), "b.xml": voc("DontCare"), "c.xml": voc()}
     found = evidence(tmp_path, files, ["a.png", "b.png", "c.png"])

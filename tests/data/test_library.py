@@ -1,3 +1,4 @@
+import io
 import itertools
 import json
 import threading
@@ -17,6 +18,7 @@ from vsx_ray.data.images import render
 from vsx_ray.data.leaks import find_leaks, lookalike_groups
 from vsx_ray.data.library import Library
 from vsx_ray.data.sensors import Sensors
+from vsx_ray.data.staging import stage, staged_if_present
 from vsx_ray.errors import VsxError
 from vsx_ray.storage import Location
 
@@ -87,6 +89,21 @@ def test_many_runs_share_few_memo_files_and_survive_a_damaged_one(library, folde
     assert len((library.cache / "pixels").children()) < 10
     list(library.pictures((file, "rgb") for file in files))
     assert len(decoded) == 20
+
+
+def test_a_memo_of_version_0_2_does_no_harm(library, folder):
+    (library.cache / "pixels" / "old.json").write_record({"facts": {"entry": ["key", 160, 120, "0" * 80]}})
+    assert library.facts(library.picture(Location.of(folder / "img/0.png"), "rgb"))[1:3] == (160, 120)
+
+
+def test_staging_copies_each_content_once_and_counts_it(library, folder, monkeypatch):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    pictures = [library.picture(Location.of(folder / f"img/{seed}.png"), "rgb") for seed in (0, 1, 0)]
+    with progress.showing(progress.plain_console(printed := io.StringIO())):
+        stage(pictures, library.cache)
+    assert "2/2 images" in printed.getvalue()
+    assert staged_if_present(pictures[1], library.cache).file.read() == pictures[1].file.read()
+    assert len((library.cache / "images").children()) == 2
 
 
 def test_embedded_images_are_stored_once_and_restored_if_lost(library, folder, scene):

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -51,7 +52,7 @@ class Evidence:
 
 def _spoken(label: str) -> str:
     """`OtherVehicle` and `living_room` as words. Abbreviations and codes such as `UAV` keep their case."""
-    words = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])|_", " ", label).split()
+    words = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])|_", " ", unicodedata.normalize("NFC", label)).split()
     return " ".join(
         word.lower() if word.istitle() and word.isalpha() and word[1:] else word for word in words
     )

@@ -57,7 +57,7 @@ def decode(content: bytes, display: Display) -> FinishedPicture | Readings:
 
 def _decode_with_pillow(content: bytes) -> FinishedPicture | Readings:
     try:
-        image = Image.open(io.BytesIO(content), formats=_PILLOW_FORMATS)
+        image: Image.Image = Image.open(io.BytesIO(content), formats=_PILLOW_FORMATS)
     except UnidentifiedImageError:
         raise VsxError("it is not a PNG, JPEG, TIFF, DICOM, .npy or other known image file") from None
     except Image.DecompressionBombError:

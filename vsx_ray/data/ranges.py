@@ -21,6 +21,8 @@ _USUAL_GAP, _ZERO_GAP, _OTHER_GAP = 1, 4, 16
 _FEWEST_READINGS = 16
 # A rarer value is left to the rule for outliers.
 _MARKER_SHARE = 0.001
+# So a sample of a large image shows every marker, and costs little to sort.
+_SAMPLE_SIZE = 1_000_000
 
 
 def extremes_without_outliers(values: np.ndarray) -> tuple[float, float]:
@@ -34,6 +36,7 @@ def extremes_without_outliers(values: np.ndarray) -> tuple[float, float]:
 
 def far_markers(readings: np.ndarray, scale: Callable[[np.ndarray], np.ndarray]) -> list[float]:
     """Up to two exact values at each end that many pixels share, far outside all the other readings."""
+    readings = readings[:: 1 + readings.size // _SAMPLE_SIZE]
     values, counts = np.unique(readings, return_counts=True)
     places, below = scale(values.astype(np.float64)), np.concatenate([[0], np.cumsum(counts)])
     common = np.flatnonzero(counts > _MARKER_SHARE * readings.size).tolist()
