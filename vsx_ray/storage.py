@@ -108,16 +108,15 @@ class Location:
         nanoseconds = self._fs.get_file_info(self._path).mtime_ns
         return None if nanoseconds is None else nanoseconds / 1e9
 
-    def stamp(self) -> tuple[int, int]:
-        """A file's size, and a time that moves whenever it is written."""
+    def stamp(self) -> tuple[int, str]:
+        """A file's size, and a mark that changes whenever its content does."""
         if self.is_local:
             # A copy can keep a file's mtime, but not its ctime.
             status = Path(self.uri).stat()
-            return status.st_size, status.st_ctime_ns
-        info = self._fs.get_file_info(self._path)
-        if not info.is_file:
-            raise FileNotFoundError(self.uri)
-        return info.size, info.mtime_ns
+            return status.st_size, str(status.st_ctime_ns)
+        # S3 keeps times to the second only, so the ETag counts too.
+        with self.open() as file:
+            return file.size(), f"{self.modified()} {file.metadata().get('ETag')}"
 
     def open(self) -> pa.NativeFile:
         """A seekable binary file, for reading in parts."""
