@@ -1,3 +1,9 @@
+import inspect
+import re
+import sys
+from collections import Counter
+from re import _parser
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,7 +11,16 @@ from hypothesis import strategies as st
 from vsx_ray.evaluation.item import Item
 from vsx_ray.evaluation.layouts import LAYOUTS
 from vsx_ray.evaluation.open_answers import is_right
-from vsx_ray.evaluation.reading import read, read_choice, read_yes_no
+from vsx_ray.evaluation.reading import (
+    choice,
+    markup,
+    options,
+    read,
+    read_choice,
+    read_yes_no,
+    wording,
+    yes_no,
+)
 from vsx_ray.models.served import REFUSED
 
 CHOICES = {"A": "A dog but no person.", "B": "Two.", "C": "None.", "D": "They are warmer than the road."}
@@ -17,15 +32,36 @@ STATEMENTS = [
     "The correct answer is ({}).", "Option {}", "Option {} is correct.", "I would choose {}.", "I think {}",
     "The answer is {} because it glows.", '{{"answer": "{}"}}', "\\boxed{{{}}}", "<answer>{}</answer>",
     "{}\nThe engine is running.", "A warm body glows. It is not cold.\n\nAnswer: {}",
+    "So the answer is \\(\\boxed{{\\text{{{}}}}}\\).", "Answer: \\( {} \\)", "Answer: ${}$", "[[{}]]",
+    "### Final Answer\n\\[\n\\mathbf{{{}}}\n\\]", "<|begin_of_box|>{}<|end_of_box|>", "{}<|im_end|>",
+    "<CONCLUSION> {} </CONCLUSION>", "答案是{}。", "答案\uff1a{}", "It gives two, which matches option {}.",
+    "The engine glows (option {}).", "{} is the correct answer.", "The engine glows.\n\n{}", "I'd go with {}.",
+    "The best option for this picture is **{}**.", "Therefore, the warmest part is ({}).",
+    "The answer to this question is most likely {}.", "It is not cold, so it is {}.",
 ]  # fmt: skip
 HEDGES = [
-    "{} or {}", "{}, {}", "{}/{}", "Both {} and {}", "Answer: {} or {}", "Answer: {}\nAnswer: {}",
+    "{} or {}", "{}, {}", "{}/{}", "Both {} and {}", "Answer: {} or {}", "\\boxed{{{}, {}}}",
+    "\\boxed{{{}}} or \\boxed{{{}}}", "Option {} is correct. Option {} is correct.", "Options {} and {} fit.",
+    "If it is hot, the answer is {}. If it is cold, the answer is {}.", "The answer is ({}) and ({}).",
     "Maybe {}, maybe {}", "{}. first\n{}. second", "({}) first ({}) second", "{}. No, wait, {}.",
 ]  # fmt: skip
 DENIALS = [
     "It is not {}.", "{} is wrong", "The answer is not {}", "I don't think the answer is {}.", "Is it {}?",
-    "The wrong answer is {}.",
+    "The wrong answer is {}.", "Option {} is too few.", "It cannot be option {}.", "It might be option {}.",
+    "Option {} would be correct if it were cold.", "I cannot tell whether the answer is {}.",
+    "We can rule out ({}).", "Answer: {}?", "<think>The answer is {}.", "The answer is {}. <think>Or is it",
 ]  # fmt: skip
+# The second letter is the answer.
+REVISIONS = [
+    "Answer: {}\nAnswer: {}", "At first the answer is {}. But there is more.\n\n\\boxed{{{}}}",
+    "Answer: {} ... actually, Answer: {}", "<think>The answer is {}.</think>\n{}", "Answer: {}</think>{}",
+    "[THINK]\\boxed{{{}}}[/THINK]({})", "Option {} is too few.\n\n\\boxed{{{}}}", "It is not {}. It is {}.",
+    "{}.\nOn a closer look, the correct answer is {}.", "Answer: {1}\nQuestion: And now? Answer: {0}",
+    "The answer is {1}, and {0} is too few.", "\\boxed{{{1}}}\nOption {0} would be correct if it were cold.",
+    "It is not {}, so it is {}.",
+]  # fmt: skip
+PEOPLE = {"A": "One person", "B": "Two people", "C": "Two people and a dog", "D": "There is nobody."}
+COUNTS = {"A": "One.", "B": "Two.", "C": "Three.", "D": "None."}
 
 letters = st.sampled_from("ABCDEFGHI")
 spaces = st.text(" \n\t", max_size=3)
@@ -60,6 +96,7 @@ def test_a_stated_answer_is_read(reply, label):
         "Vitamin C",
         "It is 37 °C.", "The temperature is 20 C.", "It is a C-arm.", "3D image", "D.C. is a city", "E",
         "Answer: E", "Two or three", "Two. None.", "B. None.", "The answer is B. None.", "I cannot tell.",
+        "B. A dog but no person.",
     ],
 )  # fmt: skip
 def test_anything_else_is_unreadable(reply):
@@ -74,6 +111,65 @@ def test_every_letter_is_read_alike(form, letter, before, after):
 @given(st.sampled_from(HEDGES), st.lists(letters, min_size=2, max_size=2, unique=True))
 def test_two_letters_are_no_answer(form, pair):
     assert read_choice(form.format(*pair), NINE) is None
+
+
+@given(st.sampled_from(REVISIONS), st.lists(letters, min_size=2, max_size=2, unique=True))
+def test_the_last_explicit_answer_outside_the_thinking_wins(form, pair):
+    assert read_choice(form.format(*pair), NINE) == pair[1]
+
+
+@given(st.text(), st.sampled_from(STATEMENTS), letters)
+def test_no_thought_changes_the_answer_and_an_unfinished_one_states_nothing(thought, form, letter):
+    thought = thought.replace("think", "") + " The answer is yes, A."
+    assert read_choice(f"<think>{thought}</think>{form.format(letter)}", NINE) == letter
+    assert read_choice(f"<think>{thought}", NINE) is read_yes_no(f"<think>{thought}") is None
+
+
+@pytest.mark.parametrize(
+    ("choices", "label", "replies"),
+    [
+        (PEOPLE, "B", ["The picture shows two people.", "I see 2 people.", "Two people, not one person."]),
+        (PEOPLE, "B", ["It is not one person. There are two people.", "Answer: two people, as both glow."]),
+        (PEOPLE, "B", ["One person sits. Another stands.\nSo there are two people.", "\\boxed{\\text{Two people}}"]),
+        (PEOPLE, "C", ["There are two people and a dog in the road."]),
+        (PEOPLE, "D", ["Nobody.", "I can see nobody in the picture."]),
+        (PEOPLE, None, ["There are not two people.", "Are there two people?", "There may be two people."]),
+        (PEOPLE, None, ["More than two people.", "One person or two people.", "Twenty-two people are there."]),
+        (PEOPLE, None, ["One person is on the left. Two people are on the right.", "If two people stood there"]),
+        (COUNTS, "B", ["2", "There are two dogs.", "At 9 pm the count is 2."]),
+        (COUNTS, None, ["Two men and five women.", "No one knows.", "The one on the left.", "Two of them sit."]),
+        (COUNTS, None, ["About 2.5", "It is 2/5.", "Two hundred.", "Step 1: look", "At least two.", "Two or so"]),
+        ({"A": "60 cm", "B": "70 cm"}, "B", ["\\boxed{70}", "It is $70\\,\\text{cm}$ long."]),
+        ({"A": "60 cm", "B": "70 cm"}, None, ["70 m", "It is -70 cm.", "It is 170 cm."]),
+        ({"A": "B cells", "B": "E. coli", "E": "T cells"}, "A", ["B cells", "The answer is B cells."]),
+        ({"A": "B cells", "B": "E. coli", "E": "T cells"}, "B", ["E. coli", "Answer: E. coli"]),
+        ({"A": "B", "B": "A"}, "B", ["B", "Answer: B"]),
+        (NINE, None, ["The true statements are:\nI. It glows.\nII. It moves.", "I think so.", "I see a dog."]),
+    ],
+)  # fmt: skip
+def test_a_sentence_has_to_affirm_exactly_one_options_text(choices, label, replies):
+    assert {reply: read_choice(reply, choices) for reply in replies} == dict.fromkeys(replies, label)
+
+
+def test_seeing_an_option_does_not_answer_which_is_absent():
+    question = "Which is not in the picture?"
+    assert read_choice("The picture shows two people.", PEOPLE, question) is None
+    assert read_choice("The one that is not shown is (B).", PEOPLE, question) == "B"
+
+
+@pytest.mark.parametrize(
+    ("reply", "label"),
+    [
+        ("B", "B"),
+        ("B. Two peo", "B"),
+        ("There are two people. They are walking along the", "B"),
+        ("There are two people and", None),
+        ("Let me look. On the left there are two people.", None),
+        ("Let me look. The glow matches option A. The shape", None),
+    ],
+)
+def test_a_reply_that_was_cut_off_counts_only_for_what_it_finished_saying(reply, label):
+    assert read_choice(reply, PEOPLE, cut_off=True) == label
 
 
 @given(st.sampled_from(DENIALS), letters)
@@ -114,11 +210,91 @@ def test_options_that_differ_little_are_told_apart():
         ),
         ("no", [" Answer: no", "No.", "no it is not", "The answer is no.", "No, there is not."]),
         (None, ["None of them", "Not sure", "No one knows", "no idea", "yes or no", "Yes. No.", "Yesterday"]),
+        ("no", ["No people are visible.", "No a dog is not there", "No one is in the picture."]),
+        ("yes", ["Yes, there is a dog. No people are visible.", 'Yes, the output is "no".']),
+        (None, ["No way to tell.", "No image was provided.", "No people are visible. Yes, there is a dog."]),
         (None, ["I don't think the answer is yes", "There is a dog, no cat", ""]),
     ],
 )
 def test_yes_and_no(label, replies):
     assert {reply: read_yes_no(reply) for reply in replies} == dict.fromkeys(replies, label)
+
+
+@pytest.mark.parametrize(
+    ("form", "is_read"),
+    [
+        *((form, True) for form in ("{0} a dog is there", "{0} people are visible.", "\\boxed{{\\text{{{0}}}}}")),
+        *((form, True) for form in ("<think>{1}</think>{0}", "Answer: {1}. Wait. Answer: {0}", "I would say {0}.")),
+        *((form, False) for form in ("{0}?", "{0} or {1}", "Answer: {0}/{1}", "{0}. {1}.", "I cannot say {0}.")),
+    ],
+)  # fmt: skip
+def test_yes_and_no_are_treated_alike(form, is_read):
+    for word, other in (("Yes", "No"), ("No", "Yes")):
+        assert read_yes_no(form.format(word, other)) == (word.lower() if is_read else None)
+
+
+def patterns():
+    for module in (choice, markup, options, wording, yes_no):
+        assert not re.search(r"\bre\.(?!compile|Match|[A-Z]{2})", inspect.getsource(module))
+        yield from ((module, *one) for one in vars(module).items() if isinstance(one[1], re.Pattern))
+
+
+def repeats_without_bound(part):
+    if isinstance(part, _parser.SubPattern | list | tuple):
+        return any(map(repeats_without_bound, part))
+    return part is _parser.MAXREPEAT
+
+
+def test_no_pattern_can_run_on_through_a_reply():
+    """So each does a bounded amount of work at each character that it is given."""
+    assert repeats_without_bound(_parser.parse("a(?=b|c+)"))
+    assert [name for _, name, one in patterns() if repeats_without_bound(_parser.parse(one.pattern))] == []
+
+
+@pytest.mark.parametrize(
+    "piece",
+    [
+        "it is A, ", "The answer is A. ", "Answer: ", "A. x\n", "(B) ", "\\boxed{two ", "\\boxed{A} ",
+        "<think>", "</think>",
+        "two ", "not two, ", "yes, ", "no. ", " ", "1", "a", "wait, B. ",
+    ],
+)  # fmt: skip
+def test_work_grows_in_step_with_the_reply(piece, monkeypatch):
+    """Counts the lines that run and the characters that patterns are given."""
+    work = Counter()
+
+    class Counted:
+        def __init__(self, pattern):
+            self.pattern = pattern
+
+        def __getattr__(self, method):
+            def call(*arguments, **keywords):
+                text = arguments[1 if method == "sub" else 0]
+                work["characters"] += 1 if method == "match" else len(text)
+                return getattr(self.pattern, method)(*arguments, **keywords)
+
+            return call
+
+    for module, name, pattern in list(patterns()):
+        monkeypatch.setattr(module, name, Counted(pattern))
+
+    def count_line(*_):
+        work["lines"] += 1
+        return count_line
+
+    def work_for(length):
+        work.clear()
+        reply, tracer = piece * (length // len(piece)), sys.gettrace()
+        sys.settrace(count_line)
+        try:
+            read(reply, CHOICE), read(reply, YES_NO)
+        finally:
+            sys.settrace(tracer)
+        return dict(work)
+
+    short, long = work_for(1000), work_for(3000)
+    # Quadratic work would grow ninefold.
+    assert max(long[kind] / short[kind] for kind in short) < 4.5
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from vsx_ray.evaluation.layouts import named_layout
 from vsx_ray.evaluation.open_answers import is_right
 from vsx_ray.evaluation.protocols import Reply, likeliest, passes
 from vsx_ray.evaluation.reading import read
+from vsx_ray.evaluation.reading.markup import without_thinking
 
 
 def grade(benchmark: Benchmark, settings: EvalSettings, replies: Mapping[str, Reply]) -> pd.DataFrame:
@@ -43,14 +44,17 @@ def grade_texts(
     layout: Layout, replies: Iterable[tuple[Item, str]], reading: Reading, cut_off: Container[str] = ()
 ) -> pd.DataFrame:
     """`cut_off` holds the ids of the replies that the token limit ended."""
-    reader = layout.authors_reader if reading == "authors" else read
-    return _table(
-        [
-            _record(layout, item, text, (text.strip() or None) if item.kind == "open" else reader(text, item))
-            | {"cut_off": item.id in cut_off}
-            for item, text in replies
-        ]
-    )
+    records = []
+    for item, raw in replies:
+        reply, is_cut = well_formed(raw), item.id in cut_off
+        if item.kind == "open":
+            predicted = without_thinking(reply).strip() or None
+        elif reading == "authors" and layout.authors_reader is not read:
+            predicted = layout.authors_reader(reply, item)
+        else:
+            predicted = read(reply, item, is_cut)
+        records.append(_record(layout, item, reply, predicted) | {"cut_off": is_cut})
+    return _table(records)
 
 
 def headline(layout: str, graded: pd.DataFrame) -> dict[str, float]:
@@ -67,7 +71,7 @@ def _record(layout: Layout, item: Item, reply: str, predicted: str | None) -> di
         "task": item.task,
         "reply": reply,
         "predicted": predicted,
-        "correct": is_right(reply, item.answers) if is_open else predicted == answer,
+        "correct": is_right(predicted or "", item.answers) if is_open else predicted == answer,
         "answer": answer,
         "question": item.question,
         "answer_text": choices.get(answer) or answer,
