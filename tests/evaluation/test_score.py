@@ -8,6 +8,7 @@ from tests.evaluation.samples import Scripted, evaluate, knowing, question_file,
 from vsx_ray.cli import app
 from vsx_ray.errors import VsxError
 from vsx_ray.evaluation.scoring import score
+from vsx_ray.models.interface import Completion
 
 
 @pytest.fixture
@@ -185,3 +186,53 @@ def test_a_spreadsheets_spellings_do_not_split_a_circular_group(tmp_path):
     assert (figures["score"], figures["all_passes"], figures["questions"]) == (0, 50, 1)
     with pytest.raises(VsxError, match="Every reply"):
         score(table(tmp_path / "emptied.csv", [one | {"prediction": ""} for one in rows]))
+
+
+def test_a_folder_for_each_subject_is_one_cell_and_its_summaries_are_left_out(tmp_path):
+    row = {"question_type": "multiple-choice", "answer": "B", "index2ans": {"A": "Cold", "B": "Warm"}}
+    for subject, reply in (("Art", "(B)"), ("Math", "Cold")):
+        (tmp_path / subject).mkdir()
+        name = f"validation_{subject}_1"
+        (tmp_path / subject / "output.json").write_text(json.dumps([row | {"id": name, "response": reply}]))
+        (tmp_path / subject / "result.json").write_text(json.dumps({"acc": 1.0}))
+    summary = {"validation_Art_1": "B", "validation_Math_1": "B"}
+    (tmp_path / "total.json").write_text(json.dumps(summary))
+    figures = score(tmp_path, "mmmu").as_dict()
+    assert (figures["score"], figures["questions"]) == (50, 2)
+    assert "total.json" in figures["notes"][0]
+    (tmp_path / "total.json").write_text(json.dumps(summary | {"validation_Music_1": "B"}))
+    with pytest.raises(VsxError, match="has no answers"):
+        score(tmp_path, "mmmu")
+
+
+def test_cut_off_replies_are_counted_apart_where_the_file_tells(load, tmp_path):
+    row = {"question": "Q?", "A": "x", "B": "y", "answer": "B", "split": "dev"}
+    replies = [("B. It is", "length"), ("<think>It is B", "length"), ("Hm", "stop"), ("Hm", "stop")]
+    rows = [row | {"index": n, "prediction": text} for n, (text, _) in enumerate(replies)]
+    unknown = score(table(tmp_path / "bare.csv", rows)).as_dict()
+    assert (unknown["unreadable"], "cut_off" in unknown) == (75, False)
+    rows = [one | {"finish_reason": ending} for one, (_, ending) in zip(rows, replies, strict=True)]
+    assert "50.0% of replies unreadable, and 25.0% cut off" in run(table(tmp_path / "told.csv", rows))
+
+    model = Scripted()
+    model.generate = lambda prompts, _: [Completion("I can see two", cut_off=True)] * len(prompts)
+    evaluate(load(question_file(tmp_path)), model).to_parquet(tmp_path / "predictions.parquet")
+    for reading in (None, "strict"):
+        figures = score(tmp_path / "predictions.parquet", reading=reading).as_dict()
+        assert (figures["score"], figures["unreadable"], figures["cut_off"]) == (0, 0, 100)
+
+
+def test_half_an_emoji_in_saved_replies_is_scored_and_shown(tmp_path):
+    row = {"index": 1, "question": "Q?", "A": "x", "B": "y", "answer": "B", "split": "dev", "hint": ""}
+    half = row | {"prediction": "B. \ud83d", "category": "c\ud83d", "cell": "m\ud83d"}
+    (tmp_path / "replies.jsonl").write_text(json.dumps(half))
+    assert "c\ufffd" in run(tmp_path / "replies.jsonl")
+
+
+def test_an_open_answer_is_not_taken_from_the_thinking(tmp_path):
+    row = {"question_type": "short-answer", "answer": "3"}
+    replies = ["<think>It is 3.</think>8", "<think>It is 8.</think>3", "<think>It is 3"]
+    rows = [row | {"id": f"validation_Math_{n}", "response": text} for n, text in enumerate(replies)]
+    graded = score(table(tmp_path / "open.csv", rows)).cells[""]
+    assert graded["correct"].tolist() == [False, True, False]
+    assert graded["predicted"].isna().tolist() == [False, False, True]

@@ -45,6 +45,8 @@ def _show(result: dict[str, Any]) -> None:
         summary = f"{figures['score']:.2f} on {figures['questions']:,} questions"
         if "unreadable" in figures:
             summary += f", {figures['unreadable']:.1f}% of replies unreadable"
+        if figures.get("cut_off"):
+            summary += f", and {figures['cut_off']:.1f}% cut off by the token limit before an answer"
         console.print(f"{result['benchmark']}{f', {cell}' if cell else ''}: {summary}", style="bold")
         sensors = figures["sensors"]
         table = Table("", box=box.SIMPLE_HEAD)

@@ -1,7 +1,7 @@
 """Finding the rows of saved predictions, in a file or a folder, and joining answers to them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from vsx_ray.data.cells import well_formed
@@ -24,6 +24,7 @@ class Saved:
     rows: list[Row]
     # The layout whose authors' own file format this is.
     format_of: Layout | None = None
+    notes: tuple[str, ...] = ()
 
     @cached_property
     def columns(self) -> set[str]:
@@ -34,30 +35,44 @@ class Saved:
         """Whether these are this project's predictions, which carry their verdicts."""
         return {"id", "sensor", "task", "correct"} <= self.columns
 
+    @property
+    def has_replies(self) -> bool:
+        return bool(self.columns & set(REPLY_COLUMNS)) or self.is_graded
+
+    @cached_property
+    def questions(self) -> set[tuple[str, ...]]:
+        """What tells each row's question from the others. A row without an id is no question."""
+        return {
+            (name, *map(cells.text, ("cell", "benchmark", "sensor_type", "category")))
+            for cells in (Cells(row.values) for row in self.rows)
+            if (name := cells.text(*ID_COLUMNS))
+        }
+
     def layout(self) -> Layout | None:
         return self.format_of or recognise(self.columns, self.source)
 
 
 def read_replies(sources: Sequence[str], answers: str | None) -> Saved:
-    """Files that answer different questions are one set of results. Otherwise each becomes a cell.
+    """Files, and then subfolders, that answer different questions are one set of results.
 
-    Each subfolder of a folder is a set of its own.
+    Otherwise each becomes a cell.
     """
-    sets: dict[str, Saved] = {}
-    for files in _file_groups(sources):
-        parts = [part for part in map(_read_file, files) if _has_replies(part, answers)]
-        if len(parts) > 1 and not _overlap(parts):
-            parts = [_joined(str(Location.of(files[0]).parent), parts)]
-        sets |= {part.source: part for part in parts}
+    groups = [list(map(_read_file, files)) for files in _file_groups(sources)]
+    groups = [[part for part in parts if not _is_answer_file(part, answers)] for parts in groups]
+    summaries = _summaries([part for parts in groups for part in parts], sources, answers)
+    groups = [[_with_replies(part) for part in parts if part.source not in summaries] for parts in groups]
+    sets = _joined_if_distinct([one for parts in groups for one in _joined_if_distinct(parts)])
     if not sets:
         raise VsxError(f"{some(sources)} has answers but no replies.")
-    if len(sets) == 1:
-        return next(iter(sets.values()))
-    names = [Location.of(source).name for source in sets]
-    for name, part in zip(names if len(set(names)) == len(names) else sets, sets.values(), strict=True):
-        for row in part.rows:
-            row.values["cell"] = f"{name} {row.values.get('cell') or ''}".strip()
-    return _joined(some(sources), list(sets.values()))
+    left_out = some([Location.of(source).name for source in summaries], 3)
+    notes = (f"Left out, as summaries that cannot be scored by themselves: {left_out}.",) if summaries else ()
+    if len(sets) > 1:
+        names = [Location.of(part.source).name for part in sets]
+        for name, part in zip(names, sets, strict=True):
+            for row in part.rows:
+                cell = name if len(set(names)) == len(names) else part.source
+                row.values["cell"] = f"{cell} {row.values.get('cell') or ''}".strip()
+    return replace(sets[0] if len(sets) == 1 else _joined(some(sources), sets), notes=notes)
 
 
 def read_answers(source: str, split: str | None) -> Saved:
@@ -113,29 +128,39 @@ def _is_table(name: str) -> bool:
     return suffix_of(name) in (*TABLE_SUFFIXES, "txt")
 
 
-def _has_replies(part: Saved, answers: str | None) -> bool:
-    """False for the file of answers, which may lie in the same folder."""
-    if part.columns & set(REPLY_COLUMNS) or part.is_graded:
-        return True
-    if answers and Location.of(answers) == Location.of(part.source):
-        return False
-    raise VsxError(
-        f"{part.source} has no replies: no column is named {', '.join(REPLY_COLUMNS)}. "
-        "If it holds the answers, pass it with --answers."
-    )
+def _is_answer_file(part: Saved, answers: str | None) -> bool:
+    """The file of answers may lie in the same folder as the replies."""
+    return bool(answers and not part.has_replies and Location.of(answers) == Location.of(part.source))
 
 
-def _overlap(parts: Sequence[Saved]) -> bool:
-    seen: dict[tuple[str, ...], str] = {}
-    for part in parts:
-        for cells in (Cells(row.values) for row in part.rows):
-            key = (
-                cells.text(*ID_COLUMNS),
-                *map(cells.text, ("cell", "benchmark", "sensor_type", "category")),
-            )
-            if seen.setdefault(key, part.source) != part.source:
-                return True
-    return False
+def _summaries(parts: Sequence[Saved], named: Sequence[str], answers: str | None) -> list[str]:
+    """The files found in a folder that lack replies or answers, and have no question that the others lack."""
+    whole = {
+        part.source: part
+        for part in parts
+        if part.has_replies and (answers or part.is_graded or any(map(has_answer, part.rows)))
+    }
+    others = [part for part in parts if whole and part.source not in (*whole, *named)]
+    covered = {question for part in whole.values() for question in part.questions} if others else set()
+    return [part.source for part in others if part.questions <= covered]
+
+
+def _with_replies(part: Saved) -> Saved:
+    if not part.has_replies:
+        raise VsxError(
+            f"{part.source} has no replies: no column is named {', '.join(REPLY_COLUMNS)}. "
+            "If it holds the answers, pass it with --answers."
+        )
+    return part
+
+
+def _joined_if_distinct(parts: list[Saved]) -> list[Saved]:
+    if len(parts) < 2:
+        return parts
+    questions = [question for part in parts for question in part.questions]
+    if len(set(questions)) < len(questions):
+        return parts
+    return [_joined(str(Location.of(parts[0].source).parent), parts)]
 
 
 def _joined(source: str, parts: Sequence[Saved]) -> Saved:

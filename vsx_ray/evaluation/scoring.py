@@ -31,6 +31,7 @@ from vsx_ray.evaluation.saved import (
     read_replies,
     with_answers,
 )
+from vsx_ray.models.interface import OUT_OF_TOKENS
 from vsx_ray.storage import Location
 
 Place = str | os.PathLike[str]
@@ -81,7 +82,7 @@ def score(
         recognised = (key and key.layout()) or saved.layout()
         layout = recognised if recognised and not benchmark else _stated_layout(saved, benchmark, recognised)
 
-    notes: list[str] = []
+    notes = list(saved.notes)
     graded = {}
     for name, part in _by_cell(saved, cell).items():
         if key and layout.load:
@@ -163,10 +164,29 @@ def _as_saved(saved: Saved, layout: Layout, reading: Reading | None) -> pd.DataF
             records[name] = about | {"correct": _TRUTH[verdict.lower()]}
             if cells.has("predicted"):
                 records[name]["predicted"] = cells.text("predicted") or None
+            if (is_cut := _cut_off(cells)) is not None:
+                records[name]["cut_off"] = is_cut
             if reading:
-                replies.append((_saved_item(cells, about), cells.raw("reply")))
+                replies.append((_saved_item(cells, about), cells))
     problems.raise_any()
-    return grade_texts(layout, replies, reading) if reading else pd.DataFrame(records.values())
+    if not reading:
+        return pd.DataFrame(records.values())
+    return _graded(layout, replies, reading)
+
+
+def _graded(layout: Layout, replies: Sequence[tuple[Item, Cells]], reading: Reading) -> pd.DataFrame:
+    """It has a `cut_off` column only if the file says how its replies ended."""
+    endings = {item.id: _cut_off(cells) for item, cells in replies}
+    texts = ((item, cells.raw(*REPLY_COLUMNS)) for item, cells in replies)
+    graded = grade_texts(layout, texts, reading, {name for name, is_cut in endings.items() if is_cut})
+    return graded.drop(columns="cut_off") if set(endings.values()) == {None} else graded
+
+
+def _cut_off(cells: Cells) -> bool | None:
+    """Whether the token limit ended a reply, by our own column or by what an API reported."""
+    if ending := cells.text("finish_reason", "stop_reason"):
+        return ending.lower() in OUT_OF_TOKENS
+    return _TRUTH.get(cells.text("cut_off").lower())
 
 
 def _saved_item(cells: Cells, about: dict[str, Any]) -> Item:
@@ -179,7 +199,13 @@ def _saved_item(cells: Cells, about: dict[str, Any]) -> Item:
         return Item(kind="open", answers=tuple(map(str, listed(answer))), **about)
     if "yes" in choices:
         return Item(kind="yes_no", answers=(answer,), **about)
-    return Item(kind="choice", answers=(answer,), options=tuple(choices.values()), **about)
+    return Item(
+        kind="choice",
+        answers=(answer,),
+        options=tuple(choices.values()),
+        question=cells.text("question"),
+        **about,
+    )
 
 
 def _published(
@@ -198,13 +224,10 @@ def _published(
         if not cells.has(*REPLY_COLUMNS):
             problems.add(item.id, "there is no reply")
     problems.raise_any()
-    replies = [
-        (replace(item, sensor=sensors.canonical(item.sensor)), cells.raw(*REPLY_COLUMNS))
-        for cells, item in parsed
-    ]
-    if not any(text for _, text in replies):
+    replies = [(replace(item, sensor=sensors.canonical(item.sensor)), cells) for cells, item in parsed]
+    if not any(cells.raw(*REPLY_COLUMNS) for _, cells in replies):
         raise VsxError(f"Every reply in {saved.source} is empty.")
-    graded = grade_texts(layout, replies, reading)
+    graded = _graded(layout, replies, reading)
     if len(graded) < len(table):
         notes.append(
             f"{len(table) - len(graded):,} of {len(table):,} rows are left out, as video or as another split."
@@ -216,7 +239,7 @@ def _published(
             {item.repeated_id or item.id for item in known} - set(graded["id"]), key.source, notes
         )
     if reading == "strict":
-        theirs = grade_texts(layout, replies, "authors")
+        theirs = _graded(layout, replies, "authors")
         if (figure := layout.headline(theirs)["score"]) != layout.headline(graded)["score"]:
             notes.append(f"The benchmark authors' reading rule (--reading authors) gives {figure:.2f}.")
     return graded
@@ -229,7 +252,7 @@ def _against_whole_file(
     if "choices" in saved.columns:
         raise VsxError(f"{saved.source} has its own options and answers. Leave out --answers.")
     cells = [Cells(row.values) for row in saved.rows]
-    replies = {one.text(*ID_COLUMNS): one.raw(*REPLY_COLUMNS) for one in cells}
+    replies = {one.text(*ID_COLUMNS): one for one in cells}
     if len(replies) < len(cells):
         raise VsxError(f"{saved.source} has several replies with one id.")
     settings = EvalSettings(
@@ -242,7 +265,7 @@ def _against_whole_file(
     if unknown := [name for name in replies if name not in items]:
         raise VsxError(f"{source} has no questions with the ids {some(unknown)}.")
     _note_unanswered(items.keys() - replies.keys(), source, notes)
-    return grade_texts(layout, ((items[name], reply) for name, reply in replies.items()), reading)
+    return _graded(layout, [(items[name], reply) for name, reply in replies.items()], reading)
 
 
 def _note_unanswered(ids: set[str], source: str, notes: list[str]) -> None:
@@ -253,7 +276,11 @@ def _note_unanswered(ids: set[str], source: str, notes: list[str]) -> None:
 def _figures(layout: Layout, graded: pd.DataFrame) -> dict[str, Any]:
     figures: dict[str, Any] = layout.headline(graded) | {"questions": int(graded["unit"].nunique())}
     if "predicted" in graded:
-        figures["unreadable"] = 100 * float(graded["predicted"].isna().mean())
+        unanswered = graded["predicted"].isna()
+        cut_off = graded["cut_off"].eq(True) if "cut_off" in graded else pd.Series(False, graded.index)
+        figures["unreadable"] = 100 * float((unanswered & ~cut_off).mean())
+        if "cut_off" in graded:
+            figures["cut_off"] = 100 * float((unanswered & cut_off).mean())
     figures["sensors"] = {
         sensor: {str(task): accuracy(own)["score"] for task, own in rows.groupby("task")}
         | layout.headline(rows)

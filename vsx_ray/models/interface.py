@@ -7,6 +7,9 @@ from typing import NamedTuple, Protocol
 from vsx_ray.data.record import Picture
 from vsx_ray.storage import Location
 
+# How APIs say that the token limit ended a reply.
+OUT_OF_TOKENS = ("length", "max_tokens", "model_length")
+
 
 @dataclass(frozen=True, slots=True)
 class Prompt:

@@ -16,14 +16,14 @@ from vsx_ray.data.cells import well_formed
 from vsx_ray.data.images import render
 from vsx_ray.data.record import Picture
 from vsx_ray.errors import VsxError
-from vsx_ray.models.interface import Completion, Continuations, Likelihood, Prompt
-from vsx_ray.storage import Location, identity
+from vsx_ray.identity import served_reply_key
+from vsx_ray.models.interface import OUT_OF_TOKENS, Completion, Continuations, Likelihood, Prompt
+from vsx_ray.storage import Location
 
 # Stands for a reply that the provider withheld. No reader takes it for an answer.
 REFUSED = "[refused]"
 _REFUSAL_CODES = ("content_filter", "content_policy_violation")
 _BROKEN_OFF = ("error", "abort")
-_OUT_OF_TOKENS = ("length", "max_tokens", "model_length")
 _EMPTY_RETRIES = 2
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length", "user-agent"}
 
@@ -43,7 +43,9 @@ class ServedModel:
 
     def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[Completion]:
         """Raises VsxError once a request has used up its retries. The replies so far stay cached."""
-        keys = [self._key(prompt, max_new_tokens) for prompt in prompts]
+        keys = [
+            served_reply_key(self.name, self.revision, self.endpoint, one, max_new_tokens) for one in prompts
+        ]
         prompt_of = dict(zip(keys, prompts, strict=True))
         with ThreadPoolExecutor(self.endpoint.concurrency) as pool:
             cached = zip(prompt_of, pool.map(self._cached, prompt_of), strict=True)
@@ -56,11 +58,6 @@ class ServedModel:
         raise VsxError(
             f"{self.name} is a served model, which gives no likelihoods. Use eval.protocol=generate."
         )
-
-    def _key(self, prompt: Prompt, max_new_tokens: int) -> str:
-        parts = [part if isinstance(part, str) else {"picture": part.key} for part in prompt.parts]
-        settings = self.endpoint.identity() | {"accept_empty": None}
-        return identity([self.name, settings, parts, max_new_tokens, *filter(None, [self.revision])])
 
     def _cached(self, key: str) -> Completion | None:
         record = (self._replies / f"{key}.json").read_cached_record() if self._replies else None
@@ -106,8 +103,8 @@ class ServedModel:
                 raise self._failure(prompt, f"{error} {error.__cause__ or ''}") from None
             text, ending = _text_and_ending(response)
             if text.strip():
-                return Completion(text, ending in _OUT_OF_TOKENS, sampled)
-            if ending in _OUT_OF_TOKENS:
+                return Completion(text, ending in OUT_OF_TOKENS, sampled)
+            if ending in OUT_OF_TOKENS:
                 raise self._failure(
                     prompt,
                     f"its {max_new_tokens} tokens ran out before any text. A model that thinks first needs "
