@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from vsx_ray.data.spreadsheets import delimited_entries
 from vsx_ray.data.tables import rows
-from vsx_ray.errors import VsxError
+from vsx_ray.errors import MissingInput, VsxError
 
 NAMES = ["id", "question", "answer"]
 
@@ -138,6 +138,6 @@ def test_a_hub_set_of_one_unnamed_split_answers_to_any(hub_cache):
 
 @pytest.mark.parametrize("source", ["hf://datasets/topyun/VS-TDX", "no/such/train.jsonl"])
 def test_missing_data_is_named_and_sends_nobody_elsewhere(hub_cache, source):
-    with pytest.raises(VsxError, match=source) as error:
+    with pytest.raises(MissingInput, match=source) as error:
         names(source)
     assert "authors" not in str(error.value)

@@ -22,6 +22,7 @@ from tests.evaluation.samples import (
     vs_tdx_row,
 )
 from vsx_ray import progress
+from vsx_ray.config.plugins import Plugins
 from vsx_ray.errors import VsxError
 from vsx_ray.evaluation.benchmark import limited
 from vsx_ray.evaluation.grading import headline
@@ -345,7 +346,7 @@ def test_a_limit_keeps_groups_whole_is_nested_and_ignores_row_order(groups, limi
     assert set(kept) <= set(limited(items, limit + 1, seed=0))
 
 
-def test_a_registered_layout_is_recognised(load, tmp_path, request):
+def test_a_registered_layout_is_recognised(load, tmp_path, monkeypatch):
     def item(cells):
         options = cells.options(["left", "right"])
         frame = lettered(cells.required("query"), options, "")
@@ -357,8 +358,8 @@ def test_a_registered_layout_is_recognised(load, tmp_path, request):
             frame=frame,
         )
 
+    monkeypatch.setattr(LAYOUTS, "_of_program", {})
     register_benchmark(Layout(name="sides", columns=[{"query", "left", "right"}], item=item))
-    request.addfinalizer(lambda: LAYOUTS.pop("sides"))
     row = {"id": 1, "image": encoded(1), "query": "Hot?", "left": "pan", "right": "ice", "side": "a"}
     benchmark = load(table(tmp_path / "sides.csv", [row]))
     assert headline(benchmark.layout, evaluate(benchmark, knowing("pan"))) == {"score": 100}
@@ -366,6 +367,28 @@ def test_a_registered_layout_is_recognised(load, tmp_path, request):
         register_benchmark(Layout(name="SPARK", columns=[], item=item))
     with pytest.raises(VsxError, match="Did you mean mmbench"):
         load(tmp_path / "sides.csv", layout="mmbnch")
+
+
+def plugin(folder, arguments):
+    (folder / "plugin.py").write_text(
+        "from vsx_ray.evaluation.layout import Layout\n"
+        "from vsx_ray.evaluation.layouts import register_benchmark\n"
+        f"register_benchmark(Layout({arguments}, columns=[], item=lambda cells: None))\n"
+    )
+    return [str(folder / "plugin.py")]
+
+
+def test_a_plugins_layout_can_be_loaded_twice_and_stays_with_its_sweep(tmp_path):
+    for _ in range(2):
+        with Plugins.run(plugin(tmp_path, "name='sides'")).active():
+            assert "sides" in LAYOUTS
+        assert "sides" not in LAYOUTS
+
+
+@pytest.mark.parametrize("arguments", ["name='mme'", "name='VS_TDX'", "name='own', aliases=['spark']"])
+def test_a_plugin_cannot_take_a_built_in_layouts_name(tmp_path, arguments):
+    with pytest.raises(VsxError, match="Choose another name"):
+        Plugins.run(plugin(tmp_path, arguments))
 
 
 def test_evaluation_loads_no_torch():

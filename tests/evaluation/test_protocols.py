@@ -12,6 +12,7 @@ from vsx_ray.errors import VsxError
 from vsx_ray.evaluation.grading import grade, headline
 from vsx_ray.evaluation.item import Item, lettered, rotations, shuffled
 from vsx_ray.evaluation.protocols import Reply, answer, requests
+from vsx_ray.identity import request_key
 from vsx_ray.models.interface import Completion
 
 option_lists = st.lists(st.text("xyz 12", min_size=1, max_size=5), min_size=2, max_size=6, unique=True)
@@ -23,7 +24,7 @@ def benchmark(load, tmp_path):
 
 
 def contents(benchmark, **changes):
-    return [request.content() for request in requests(benchmark, settings(**changes))]
+    return [(request.id, request_key(request)) for request in requests(benchmark, settings(**changes))]
 
 
 def choice(options, answer="A"):

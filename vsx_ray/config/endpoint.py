@@ -84,7 +84,7 @@ class Endpoint(Section):
     def _harmless_fields(cls, extra: dict[str, JsonValue]) -> dict[str, JsonValue]:
         if fixed := extra.keys() & {"model", "messages", "stream", "n"}:
             raise ValueError(f"may not set {', '.join(sorted(fixed))}")
-        if secrets := list(_secrets_in(extra)):
+        if secrets := list(secrets_in(extra)):
             raise ValueError(
                 f"is written into reports, so it may hold no secret, and {', '.join(secrets)} looks like one. "
                 "Put the key in an environment variable, and name that variable in model.endpoint.key_env"
@@ -129,7 +129,7 @@ class Endpoint(Section):
         return self.model_dump(include={"url", "max_side", "accept_empty", "extra"}) | detail
 
 
-def _secrets_in(value: JsonValue, path: tuple[str, ...] = ()) -> Iterator[str]:
+def secrets_in(value: JsonValue, path: tuple[str, ...] = ()) -> Iterator[str]:
     """The dotted names of the fields that hold a secret, by their name or by the look of their value."""
     name = re.sub(r"[\W_]", "", path[-1].casefold()) if path else ""
     # A JSON schema lists the names of a reply's fields under `properties`.
@@ -140,7 +140,7 @@ def _secrets_in(value: JsonValue, path: tuple[str, ...] = ()) -> Iterator[str]:
         yield ".".join(path)
     elif isinstance(value, dict):
         for key, inner in value.items():
-            yield from _secrets_in(inner, (*path, key))
+            yield from secrets_in(inner, (*path, key))
     elif isinstance(value, list):
         for inner in value:
-            yield from _secrets_in(inner, path)
+            yield from secrets_in(inner, path)

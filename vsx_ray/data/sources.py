@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from vsx_ray.errors import VsxError, some
+from vsx_ray.errors import MissingInput, VsxError, some
 from vsx_ray.storage import Location
 
 TABLE_SUFFIXES = ("jsonl", "ndjson", "json", "csv", "tsv", "xlsx", "parquet")
@@ -23,7 +23,7 @@ def table_files(source: str, split: str | None = None) -> list[Location]:
         raise VsxError(f"{source} is a web address. Download it, or name it as hf://datasets/OWNER/NAME.")
     try:
         if not place.exists():
-            raise VsxError(f"{source} does not exist.")
+            raise MissingInput(f"{source} does not exist.")
         if _is_file(place):
             return [place]
         return _one_split(source, dict(_parquet_below(place)), split, joined=source.endswith("/*"))
@@ -84,6 +84,7 @@ def _one_split(
 def _download(source: str, split: str | None) -> Location:
     """Where the source lies in the hub's cache. With HF_HUB_OFFLINE=1 the hub client only looks there."""
     from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import LocalEntryNotFoundError, OfflineModeIsEnabled
 
     match = _HUB_SOURCE.fullmatch(source.removesuffix("/*").rstrip("/"))
     if not match:
@@ -100,7 +101,8 @@ def _download(source: str, split: str | None) -> Location:
             )
         except (OSError, ValueError) as error:
             cause = str(error).strip().partition("\n")[0]
-            raise VsxError(
+            not_here = isinstance(error, LocalEntryNotFoundError | OfflineModeIsEnabled)
+            raise (MissingInput if not_here else VsxError)(
                 f"cannot get {source} from the Hugging Face hub or its local cache: {cause}\n"
                 f"Fetch it with `hf download --repo-type dataset {match['repo']}` on a machine that reaches "
                 f"the hub, or give the path of its Parquet file."

@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from vsx_ray.config.evaluation import EvalSettings
 from vsx_ray.data.record import Picture
 from vsx_ray.errors import VsxError, some
 from vsx_ray.evaluation.benchmark import Benchmark
 from vsx_ray.evaluation.item import Item, rotations
+from vsx_ray.identity import request_key
 from vsx_ray.models.interface import Continuations, Model, Prompt
-from vsx_ray.storage import identity
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,18 +26,6 @@ class Request:
     candidates: tuple[str, ...] = ()
     # Whole answers end the turn and are scored per token. The others are a reply's first words.
     whole_answers: bool = False
-
-    def content(self) -> dict[str, Any]:
-        """Everything that determines the reply, and the id that it is stored under."""
-        return {"id": self.id, **self._model_input()}
-
-    def _model_input(self) -> dict[str, Any]:
-        return {
-            "parts": [part if isinstance(part, str) else {"picture": part.key} for part in self.prompt.parts],
-            "max_new_tokens": self.max_new_tokens,
-            "candidates": list(self.candidates),
-            "whole_answers": self.whole_answers,
-        }
 
 
 class Reply(NamedTuple):
@@ -61,7 +49,7 @@ def requests(benchmark: Benchmark, settings: EvalSettings, blank: Picture | None
 
 def answer(model: Model, requests: Sequence[Request]) -> list[Reply]:
     """The model's replies, in order. Equal requests, of which a blind pass has many, are asked once."""
-    keys = [identity(request._model_input()) for request in requests]
+    keys = [request_key(request) for request in requests]
     distinct = dict(zip(keys, requests, strict=True))
     outputs: dict[str, Reply] = {}
     for limit, run in groupby(distinct, key=lambda key: distinct[key].max_new_tokens):

@@ -2,19 +2,24 @@
 
 from collections.abc import Collection
 
+from vsx_ray.config.plugins import Registry
 from vsx_ray.data.questions import COLUMN_NAMES
 from vsx_ray.errors import VsxError, did_you_mean
 from vsx_ray.evaluation.layout import Layout, column_name
 from vsx_ray.evaluation.layouts import mmbench, mme, mmmu, questions, seed, vs_tdx
 
-LAYOUTS = {module.LAYOUT.name: module.LAYOUT for module in (questions, vs_tdx, mme, mmbench, mmmu, seed)}
+LAYOUTS = Registry(
+    "benchmark layout",
+    {module.LAYOUT.name: module.LAYOUT for module in (questions, vs_tdx, mme, mmbench, mmmu, seed)},
+)
 
 
 def register_benchmark(layout: Layout) -> None:
-    """Make a layout known to sweeps and to `score`."""
-    if find_layout(layout.name) not in (None, layout):
-        raise VsxError(f"There is already a benchmark layout named {layout.name}.")
-    LAYOUTS[layout.name] = layout
+    """Make a layout known to sweeps and to `score`. One from a sweep's plugin is known to that sweep alone."""
+    for name in (layout.name, *layout.aliases):
+        if (other := find_layout(name)) and other.name != layout.name:
+            raise VsxError(f"{name} already names the benchmark layout {other.name}. Choose another name.")
+    LAYOUTS.register(layout.name, layout)
 
 
 def find_layout(name: str) -> Layout | None:
