@@ -38,7 +38,10 @@ def saved(run, name, row, options, extracted):
     )
     letter = re.match(r"\W*(?:option )?([A-Za-z])(?:\W*$|[:.)])", str(extracted))
     return Saved(
-        run, item, row["response"], (letter and letter[1].upper() in item.choices and letter[1].upper()) or None
+        run,
+        item,
+        row["response"],
+        (letter and letter[1].upper() in item.choices and letter[1].upper()) or None,
     )
 
 
