@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import time
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from pyarrow import fs
 from vsx_ray.errors import VsxError
 
 FORMAT_VERSION = 1
+_CLOCK_TICK = 0.01
 
 
 def digest(content: bytes) -> str:
@@ -113,6 +115,9 @@ class Location:
         if self.is_local:
             # A copy can keep a file's mtime, but not its ctime.
             status = Path(self.uri).stat()
+            # Two writes within one tick of the kernel's clock get the same time, so let the tick pass.
+            if abs(time.time() - status.st_ctime) < _CLOCK_TICK:
+                time.sleep(_CLOCK_TICK)
             return status.st_size, str(status.st_ctime_ns)
         # S3 keeps times to the second only, so the ETag counts too.
         with self.open() as file:

@@ -86,7 +86,7 @@ def test_a_released_output_reopens_whole(released_code, tiny_model):
         assert new_runs == runs
 
         site.run("vsx", "cache", output, "--prune", PYTHONPATH=str(ROOT))
-        assert list((output / "cache").iterdir()) == []
+        assert [folder.name for folder in (output / "cache").iterdir()] == ["images"]
         rows = (project / "test.jsonl").read_text().splitlines(keepends=True)
         (project / "test.jsonl").write_text("".join(rows[1:]))
         assert len(reopen()[1]) == 6 * 2 * 35
