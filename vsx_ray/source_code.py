@@ -20,7 +20,7 @@ _LIBRARIES = [
         *site.getsitepackages(),
         site.getusersitepackages(),
         sysconfig.get_path("stdlib"),
-        Path(__file__).parent,
+        str(Path(__file__).parent),
     )
 ]
 

@@ -165,7 +165,7 @@ def _remote_code(
     if not settings.trust_remote_code:
         return None
     classes = [one for config in _configs(name, revision) for one in _named_classes(config)]
-    revisions = {}
+    revisions: dict[str, str] = {}
     # transformers reads `owner/repository--module.Class` from that repository's newest commit.
     for repository, _, named in (one.rpartition("--") for one in classes):
         if repository not in ("", name, *revisions):
