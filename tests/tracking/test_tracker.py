@@ -1,4 +1,5 @@
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -8,12 +9,14 @@ import pandas as pd
 import pytest
 
 from tests.report.simulate import cell, four_cells, manifest_of, questions, search_of, steps_of, write_sweep
+from vsx_ray.cli import main
 from vsx_ray.config.report import MlflowSettings
+from vsx_ray.errors import VsxError
 from vsx_ray.report.results import load_report
 from vsx_ray.storage import Location
 from vsx_ray.tracking import content, ui
 from vsx_ray.tracking.store import Store
-from vsx_ray.tracking.tracker import Tracker, ui_command
+from vsx_ray.tracking.tracker import Tracker, check_store, ui_command
 
 ASKED = questions(4, ["thermal", "rgb"], ["counting", "contextual"])
 
@@ -162,7 +165,7 @@ def test_a_stop_leaves_no_run_open_even_after_an_outage(output, client, monkeypa
         tracker.run_id(cell("ipo", 1, 8, 0))
     assert tracker.problem
     tracker.stop()
-    assert sorted(run.info.status for run in runs(client).values()) == ["FINISHED", *["KILLED"] * 4]
+    assert sorted(run.info.status for run in runs(client).values()) == ["FINISHED", *["KILLED"] * 3]
 
 
 def test_a_changed_cell_replaces_its_run_which_returns_with_the_old_settings(output, client):
@@ -174,6 +177,18 @@ def test_a_changed_cell_replaces_its_run_which_returns_with_the_old_settings(out
     old, new, again = dna_run("1"), dna_run("2"), dna_run("1")
     assert new.data.params["train.lr"] == "2"
     assert old.info.run_id == again.info.run_id != new.info.run_id
+
+
+def test_an_adapter_that_is_trained_again_gets_a_new_run_with_its_own_files(output, client):
+    def dna_run(seconds):
+        report = sweep(output, [cell("dna", 3, 8, 0, train_seconds=seconds)])
+        Path(report.manifest.cells[0].adapter, "weights").write_text(str(seconds))
+        deliver(report)
+        return runs(client)["dna k=3 n=8 seed=0"].info.run_id
+
+    first, second, again = dna_run(1.23456789), dna_run(2.3456789), dna_run(2.3456789)
+    assert first != second == again
+    assert Path(client.download_artifacts(second, "adapter/weights")).read_text() == "2.3456789"
 
 
 def test_a_cell_that_failed_and_then_succeeds_loses_its_error(output, client):
@@ -224,6 +239,41 @@ def test_an_outage_is_noted_and_the_next_run_delivers_to_the_server(output, clie
             assert files(remote, sft) == {"adapter", "predictions.parquet"}
 
 
+@pytest.mark.parametrize(
+    "uri",
+    [
+        "http://me:hunter@two@127.0.0.1:{port}",
+        "http://127.0.0.1:hunter/two@127.0.0.1:{port}",
+        "http://127.0.0.1:{port}?password=hunter",
+        "nosuchdatabase://me:hunter/two@127.0.0.1:{port}/runs?password=hunter",
+    ],
+)
+def test_no_part_of_a_password_is_printed_or_logged(uri, output, monkeypatch, caplog, capsys):
+    with socket.socket() as down:
+        down.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri.format(port=down.getsockname()[1]))
+        tracker = Tracker(manifest_of([], output=str(output)), MlflowSettings())
+        assert tracker.run_id(cell()) is None
+        with pytest.raises(VsxError, match=r"Cannot open MLflow at \w+://127"):
+            check_store(Location.of(output), MlflowSettings())
+        with pytest.raises(SystemExit, match="2"):
+            main(["ui", str(output), "--no-browser"])
+    said = [
+        tracker.problem,
+        ui_command(Location.of(output), MlflowSettings()),
+        caplog.text,
+        *capsys.readouterr(),
+    ]
+    assert not re.search("hunter|two", " ".join(said))
+
+
+def test_a_key_that_an_earlier_version_logged_is_removed_from_the_store(output, client):
+    run_id = deliver(sweep(output, [cell()])).run_id(cell())
+    client.log_param(run_id, "model.endpoint.extra.api_key", "hunter2")
+    deliver(sweep(output, [cell(key="another")]))
+    assert client.get_run(run_id).data.params["model.endpoint.extra.api_key"] == "***"
+
+
 def test_a_damaged_store_is_noted_and_left_as_it_is(output):
     (output / "mlflow.db").write_bytes(b"not a database" * 100)
     tracker = Tracker(manifest_of([], output=str(output)), MlflowSettings())
@@ -234,14 +284,19 @@ def test_a_damaged_store_is_noted_and_left_as_it_is(output):
 
 def test_two_sweeps_can_create_one_store_at_once_and_telemetry_is_off(tmp_path):
     program = """
-import sys
+import os, sys
+loaded_with = []
+def note(event, details):
+    if event == "import" and details[0] == "mlflow.telemetry":
+        loaded_with.append(os.environ.get("MLFLOW_DISABLE_TELEMETRY"))
+sys.addaudithook(note)
 from vsx_ray.report.manifest import CellInfo, Manifest
 from vsx_ray.tracking.tracker import MlflowSettings, Tracker
 tracker = Tracker(Manifest(name=sys.argv[1], output=sys.argv[2]), MlflowSettings())
 base = CellInfo(cell="base", key="", model="", objective="base", protocol="", base="base")
 assert tracker.run_id(base), tracker.problem
-from mlflow import environment_variables as settings
-assert settings.MLFLOW_DISABLE_TELEMETRY.get() and not settings.MLFLOW_MODEL_CATALOG_URI.get()
+assert loaded_with == ["true"]
+assert not [name for name in os.environ if name.startswith("MLFLOW_")]
 """
     unset = {key: value for key, value in os.environ.items() if not key.startswith("MLFLOW_")}
     commands = [[sys.executable, "-c", program, name, str(tmp_path / "runs")] for name in ("one", "two")]
@@ -258,7 +313,7 @@ def test_which_store_is_used_and_how_to_open_it(tmp_path, monkeypatch):
     assert ui_command(here, default) == "vsx ui '/my runs'"
     local = Store.of(bucket, default).file
     assert Path(local).is_relative_to(tmp_path)
-    assert ui_command(bucket, default) == f"vsx ui s3://bucket/runs  # on this machine: {local}"
+    assert ui_command(bucket, default) == "vsx ui s3://bucket/runs"
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:9")
     assert ui_command(here, default) == "http://127.0.0.1:9"
     assert ui_command(here, MlflowSettings(uri="sqlite:///a.db")) == "vsx ui '/my runs' --uri sqlite:///a.db"

@@ -6,6 +6,7 @@ import pandas as pd
 
 from vsx_ray.progress import Counter, counted
 from vsx_ray.report import formats
+from vsx_ray.report.manifest import Manifest
 from vsx_ray.report.page import render_page
 from vsx_ray.report.report import Report
 from vsx_ray.report.results import load_report
@@ -17,6 +18,7 @@ from vsx_ray.storage import Location, digest, identity
 
 def build_report(folder: Location) -> Report:
     progress = Counter("Building the report", "parts", 4)
+    Manifest.remove_stored_secrets(folder)
     report = load_report(folder)
     progress.advance()
     manifest = report.manifest

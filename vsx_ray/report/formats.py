@@ -13,11 +13,6 @@ _LIMITS = "Small figures are the limits of the interval."
 _NO_GLYPH = re.compile("[^ -~À-ÏÑ-Ýß-ïñ-ýÿα-ξπ-ω°−–†‡§“”]")
 
 
-def without_credentials(text: str) -> str:
-    """Drops `user:password@` from every URI, since reports and runs get passed around."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
-
-
 def markdown_text(text: str) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", " ".join(text.split()))
 

@@ -1,22 +1,26 @@
 """`sweep.json`: what a sweep ran. With the predictions and steps beside it, it is all that a report needs."""
 
 import re
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, ValidationError, model_validator
 
 from vsx_ray.config.report import ReportSettings
 from vsx_ray.config.search import SearchSettings
 from vsx_ray.errors import VsxError
+from vsx_ray.report.secrets import command_without_secrets, settings_without_secrets, without_secrets
 from vsx_ray.storage import Location
 
 MANIFEST_FILE = "sweep.json"
+# Secrets are dropped as a manifest is made or read, so nothing that is made from one can show them.
+Settings = Annotated[dict[str, Any], AfterValidator(settings_without_secrets)]
+Message = Annotated[str, AfterValidator(lambda text: without_secrets(text))]
 
 
 class BenchmarkInfo(BaseModel):
     name: str
     layout: str
-    source: str
+    source: Message
     # Set on a blind pass: the benchmark whose pictures were blanked.
     blind_of: str | None = None
     # Where the file is swept, one name has an entry for each file, with the cells that were asked it.
@@ -26,12 +30,12 @@ class BenchmarkInfo(BaseModel):
         return not self.cells or cell in self.cells
 
 
-class CellInfo(BaseModel):
+class CellInfo(BaseModel, validate_assignment=True):
     cell: str
     # A content hash of the cell's training and evaluations.
     key: str
     status: Literal["done", "failed", "pending"] = "pending"
-    error: str | None = None
+    error: Message | None = None
     model: str
     objective: str
     k: int | None = None
@@ -39,10 +43,10 @@ class CellInfo(BaseModel):
     seed: int | None = None
     protocol: str
     # The other swept keys that apply to this cell, dotted.
-    swept: dict[str, Any] = {}
+    swept: Settings = {}
     # The name of this cell's untrained base cell.
     base: str
-    params: dict[str, Any] = {}
+    params: Settings = {}
     adapter: str | None = None
     mlflow_run_id: str | None = None
     train_seconds: float | None = None
@@ -71,7 +75,7 @@ class TrialInfo(BaseModel):
     validations: list[dict[str, float]] = []
     stopped_early: bool = False
     chosen: bool = False
-    error: str | None = None
+    error: Message | None = None
 
     @property
     def point(self) -> str:
@@ -82,7 +86,7 @@ def without_seed(cell: str) -> str:
     return re.sub(r" seed=\S+", "", cell)
 
 
-class Manifest(BaseModel):
+class Manifest(BaseModel, hide_input_in_errors=True):
     name: str
     output: str
     command: str = ""
@@ -90,11 +94,20 @@ class Manifest(BaseModel):
     report: ReportSettings = ReportSettings()
     versions: dict[str, str] = {}
     synthetic: bool = False
-    notes: list[str] = []
+    notes: list[Message] = []
     benchmarks: list[BenchmarkInfo] = []
     cells: list[CellInfo] = []
     search: SearchSettings | None = None
     trials: list[TrialInfo] = []
+
+    @model_validator(mode="after")
+    def _drop_secrets(self) -> Self:
+        self.command = command_without_secrets(self.command, self.settings)
+        for cell in self.cells:
+            if cell.error:
+                cell.error = without_secrets(cell.error, self.settings)
+        self.settings = settings_without_secrets(self.settings)
+        return self
 
     @property
     def title(self) -> str:
@@ -105,13 +118,37 @@ class Manifest(BaseModel):
 
     @classmethod
     def read(cls, folder: Location) -> "Manifest":
+        """With its addresses pointing to where the output is now, if that has moved."""
+        manifest, _ = cls._read(folder)
+        before, now = manifest.output.partition("?")[0].rstrip("/") + "/", folder.parent
+        if manifest.output != now.uri:
+            manifest.output = now.uri
+            for cell in manifest.cells:
+                if cell.adapter and cell.adapter.startswith(before):
+                    moved = now / cell.adapter.partition("?")[0].removeprefix(before)
+                    # A sweep's folder can also be copied alone, which leaves its adapters where they were.
+                    cell.adapter = moved.uri if moved.exists() else cell.adapter
+        return manifest
+
+    @classmethod
+    def remove_stored_secrets(cls, folder: Location) -> None:
+        """Version 0.2.0 wrote them down. A file that has none is left alone, as its sweep may be running."""
+        manifest, stored = cls._read(folder)
+        clean = manifest.model_dump(mode="json", exclude_unset=True)
+        if clean != stored:
+            (folder / MANIFEST_FILE).write_record(clean)
+
+    @classmethod
+    def _read(cls, folder: Location) -> tuple["Manifest", dict[str, Any]]:
         file = folder / MANIFEST_FILE
         if not file.exists():
             raise VsxError(f"{folder} has no {MANIFEST_FILE}. Name a sweep's folder: <output>/<name>.")
         try:
-            return cls.model_validate(file.read_record())
+            stored = file.read_record()
+            return cls.model_validate(stored), stored
         except (ValidationError, ValueError, KeyError) as error:
-            raise VsxError(f"{file} is damaged. Run the sweep again to rewrite it.\n{error}") from error
+            raise VsxError(f"{file} is damaged. Run the sweep again to rewrite it.\n{error}") from None
 
     def write(self, folder: Location) -> None:
-        (folder / MANIFEST_FILE).write_record(self.model_dump(mode="json"))
+        # Validated again, for what was changed since the manifest was made.
+        (folder / MANIFEST_FILE).write_record(self.model_validate(self.model_dump()).model_dump(mode="json"))

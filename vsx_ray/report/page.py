@@ -9,7 +9,6 @@ from ruamel.yaml import YAML
 
 from vsx_ray.report import tables
 from vsx_ray.report.analysis import has_paper_tasks
-from vsx_ray.report.formats import without_credentials
 from vsx_ray.report.gallery import ROWS, gallery
 from vsx_ray.report.report import Report
 from vsx_ray.report.search import search_tables
@@ -21,7 +20,6 @@ def render_page(report: Report, plots: Mapping[str, bytes]) -> str:
     environment = Environment(
         loader=PackageLoader("vsx_ray.report", "."),
         autoescape=True,
-        finalize=lambda value: without_credentials(value) if type(value) is str else value,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

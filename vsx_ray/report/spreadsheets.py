@@ -43,7 +43,7 @@ def cells_table(manifest: Manifest, rgb_verdicts: Mapping[str, str]) -> pd.DataF
         | _fields(cell.swept | cell.chosen)
         | {
             "rgb_verdict": rgb_verdicts.get(cell.cell),
-            "devices": ", ".join(cell.devices),
+            "devices": "; ".join(cell.devices),
             "versions": listed(cell.versions),
         }
         for cell in manifest.cells
@@ -61,7 +61,7 @@ def trials_table(manifest: Manifest) -> pd.DataFrame:
 
 
 def listed(versions: Mapping[str, str]) -> str:
-    return ", ".join(f"{package} {version}" for package, version in versions.items())
+    return "; ".join(f"{package} {version}" for package, version in versions.items())
 
 
 def _fields(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def estimate(panel: Panel, seeds: Sequence[Sample], *, paired: bool = False) -> 
     total = variance + of_seeds
     # Welch-Satterthwaite, at an upper bound of the seeds' variance: two or three often agree by luck.
     bound = between / count * (count - 1) / special.chdtri(count - 1, 1 - UNLUCKY_SEEDS)
-    # Luck is in both terms. Taking half of it out of this one is the least that keeps coverage at 94%.
+    # Luck is in both terms. Taking half of it out of this one keeps coverage at 94%, at a moderate width.
     of_images = np.maximum(variance - luck / count / 2, variance / 2)
     freedom = (of_images + bound) ** 2 / (of_images**2 / freedom + bound**2 / (count - 1))
     return Estimate(value, 100 * np.sqrt(total), freedom.clip(1), 100 * np.sqrt(between))

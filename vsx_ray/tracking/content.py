@@ -9,7 +9,6 @@ from typing import Any
 import pandas as pd
 
 from vsx_ray.report.analysis import RATES, has_paper_tasks
-from vsx_ray.report.formats import without_credentials
 from vsx_ray.report.manifest import CellInfo, Manifest, TrialInfo
 from vsx_ray.report.panel import ALL
 from vsx_ray.report.report import WITHOUT, Report
@@ -33,7 +32,7 @@ def name(*parts: str) -> str:
 
 
 def text(value: Any) -> str:
-    return without_credentials(value if isinstance(value, str) else json.dumps(value))[:VALUE_LENGTH]
+    return (value if isinstance(value, str) else json.dumps(value))[:VALUE_LENGTH]
 
 
 def params(cell: CellInfo) -> dict[str, str]:
@@ -129,6 +128,6 @@ def result_tags(cell: CellInfo, results: pd.DataFrame, rgb_verdict: str | None) 
         "partial_averages": ", ".join(map(name, partial["benchmark"], partial["sensor"], partial["task"])),
         "adapter": cell.adapter,
         "error": cell.error,
-        "devices": ", ".join(cell.devices),
+        "devices": "; ".join(cell.devices),
     }
     return version_tags(cell.versions) | {key: text(value) for key, value in tags.items() if value}

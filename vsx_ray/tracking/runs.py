@@ -3,6 +3,7 @@
 import json
 import math
 import time
+import weakref
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -24,11 +25,13 @@ CHECKBOXES, RUN_NAME = "1", "attributes.`Run Name`"
 
 
 class Runs:
-    def __init__(self, store: Store, manifest: Manifest) -> None:
+    def __init__(self, store: Store, manifest: Manifest, alone: bool = False) -> None:
         self.client = store.open()
         self._manifest = manifest
         # Sweeps of one name in different folders may share a server, and leave each other's runs alone.
         self._sweep = identity([manifest.name, None if store.file else manifest.output])
+        if claim := store.claim(self._sweep, alone=alone):
+            weakref.finalize(self, claim.close)
         self._logged_steps: dict[str, set[int]] = {}
         self._statuses: dict[str, str] = {}
         with store.lock():
@@ -59,7 +62,14 @@ class Runs:
         )
 
     def child(self, cell: CellInfo) -> Run:
-        return self._nested(_key(cell), cell.cell, "cell", content.params(cell))
+        key = _key(cell)
+        seconds = self._runs[key].data.metrics.get("train_seconds") if key in self._runs else None
+        if seconds is not None and cell.train_seconds is not None and not _same(seconds, cell.train_seconds):
+            # The adapter was trained again, and a run's curves cannot be replaced.
+            old = self._nested(key, cell.cell, "cell", {})
+            self.update(old, tags={KEY: old.info.run_id})
+            self._retire(key)
+        return self._nested(key, cell.cell, "cell", content.params(cell))
 
     def trial(self, trial: TrialInfo) -> Run:
         return self._nested(_trial_key(trial), trial.trial, "trial", content.trial_params(trial))
@@ -77,9 +87,12 @@ class Runs:
         """Other runs move to MLflow's deleted runs, from where any that is needed again is restored."""
         current = {"parent", *map(_key, cells), *map(_trial_key, trials)}
         for key in self._runs.keys() - current:
-            if (run := self._runs.pop(key)).info.lifecycle_stage == "active":
-                self._close(run)
-                self.client.delete_run(run.info.run_id)
+            self._retire(key)
+
+    def _retire(self, key: str) -> None:
+        if (run := self._runs.pop(key)).info.lifecycle_stage == "active":
+            self._close(run)
+            self.client.delete_run(run.info.run_id)
 
     def log_steps(self, run: Run, steps: Sequence[Mapping[str, Any]]) -> None:
         run_id = run.info.run_id
@@ -116,7 +129,7 @@ class Runs:
         new_metrics = {
             key: value
             for key, value in (metrics or {}).items()
-            if not math.isclose(run.data.metrics.get(key, math.nan), value, rel_tol=1e-7, abs_tol=1e-6)
+            if not _same(run.data.metrics.get(key, math.nan), value)
         }
         if new_tags or new_metrics:
             self.client.log_batch(
@@ -186,6 +199,10 @@ def _key(cell: CellInfo) -> str:
 
 def _trial_key(trial: TrialInfo) -> str:
     return identity([trial.point, trial.trial, trial.key])
+
+
+def _same(sent: float, value: float) -> bool:
+    return math.isclose(sent, value, rel_tol=1e-7, abs_tol=1e-6)
 
 
 def _now() -> int:

@@ -7,7 +7,7 @@ import shlex
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,13 +16,13 @@ import pandas as pd
 from vsx_ray.config.report import MlflowSettings
 from vsx_ray.progress import counted
 from vsx_ray.report.analysis import plain_results
-from vsx_ray.report.formats import without_credentials
-from vsx_ray.report.manifest import CellInfo, Manifest, TrialInfo
+from vsx_ray.report.manifest import MANIFEST_FILE, CellInfo, Manifest, TrialInfo
 from vsx_ray.report.report import Report
-from vsx_ray.report.results import PREDICTION_COLUMNS, official_scores
+from vsx_ray.report.results import PREDICTION_COLUMNS, load_report, official_scores
 from vsx_ray.report.rows import BASE
 from vsx_ray.storage import Location, digest, identity
 from vsx_ray.tracking import content
+from vsx_ray.tracking.environment import mlflow_environment
 from vsx_ray.tracking.store import Store
 
 if TYPE_CHECKING:
@@ -32,6 +32,8 @@ STATUSES = {"done": "FINISHED", "failed": "FAILED", "pending": "SCHEDULED"}
 RESULT_TAGS = ("rgb_verdict", "partial_averages", "adapter", "error", "devices")
 # A digest of the steps and files that a run was sent. It is set last, so an interrupted delivery is repeated.
 DELIVERED, ADAPTER_COPIED = "vsx.delivered", "vsx.adapter_copied"
+# On a parent run: the state of the folder that it was last sent from.
+RECORD = "vsx.record"
 REPORT_SUFFIXES = (".csv", ".html", ".md", ".tex")
 RETRY_SECONDS = 300
 Steps = Sequence[Mapping[str, Any]]
@@ -39,11 +41,11 @@ T = TypeVar("T")
 
 
 class Tracker:
-    """Used by the driver alone. No method raises when MLflow fails: `problem` says what went wrong."""
+    """The driver's methods do not raise when MLflow fails: `problem` says what went wrong."""
 
-    def __init__(self, manifest: Manifest, settings: MlflowSettings) -> None:
+    def __init__(self, manifest: Manifest, settings: MlflowSettings, store: Store | None = None) -> None:
         self.problem: str | None = None
-        self.store = Store.of(Location.of(manifest.output), settings)
+        self.store = store or Store.of(Location.of(manifest.output), settings)
         self._manifest, self._settings = manifest, settings
         self._runs: Runs | None = None
         self._retry_at, self._has_connected = 0.0, False
@@ -89,17 +91,19 @@ class Tracker:
     def finish(self, manifest: Manifest, report: Report) -> None:
         self._manifest, self._runs, self.problem = manifest, None, None
         with self._noting_failure():
-            runs = self._connect()
-            runs.retire_all_but(manifest.cells, manifest.trials)
-            for trial in counted(manifest.trials, "Sending trials to MLflow", "trials"):
-                _send_trial(runs, trial, trial.validations)
-            verdicts = report.cells.set_index("cell")["rgb_verdict"]
-            for cell in counted(manifest.cells, "Sending cells to MLflow", "cells"):
-                metrics = content.result_metrics(cell, report.results, report.scores)
-                tags = content.result_tags(cell, report.results, verdicts[cell.cell])
-                own = [table[table["cell"] == cell.cell] for table in (report.predictions, report.steps)]
-                self._send_cell(runs, cell, metrics, tags, *own)
-            self._finish_parent(runs, report)
+            self._send_all(self._connect(), report, record_state(report.folder), ended=time.time())
+        self._runs = None
+
+    def catch_up(self, folder: Location) -> None:
+        """Sends the record in `folder`, unless the store has it already or a driver on this machine is sending it."""
+        with mlflow_environment(), suppress(BlockingIOError):
+            from vsx_ray.tracking.runs import Runs
+
+            runs, state = Runs(self.store, self._manifest, alone=True), record_state(folder)
+            if runs.parent.data.tags.get(RECORD) != state:
+                report = load_report(folder)
+                self._manifest = report.manifest
+                self._send_all(runs, report, state, ended=(folder / MANIFEST_FILE).modified() or time.time())
 
     def stop(self) -> None:
         """For an interrupted sweep, whose runs would otherwise look as if they were still going."""
@@ -125,14 +129,36 @@ class Tracker:
     @contextmanager
     def _noting_failure(self) -> Iterator[None]:
         try:
-            yield
+            with mlflow_environment():
+                yield
         except Exception as error:  # MLflow lets through the errors of HTTP, SQL and every artifact store.
             self._runs, self._retry_at = None, time.monotonic() + RETRY_SECONDS
-            reason = without_credentials(str(error).strip().partition("\n")[0])[:300]
+            reason = self.store.explain(error).strip().partition("\n")[0][:300]
             self.problem = (
                 f"MLflow at {self.store} did not get everything ({reason}). "
                 "The results are saved; run the sweep again to send them."
             )
+
+    def _send_all(self, runs: "Runs", report: Report, state: str, ended: float) -> None:
+        manifest = self._manifest
+        runs.retire_all_but(manifest.cells, manifest.trials)
+        for trial in counted(manifest.trials, "Sending trials to MLflow", "trials"):
+            _send_trial(runs, trial, trial.validations)
+        verdicts = report.cells.set_index("cell")["rgb_verdict"]
+        # A pending cell gets no run: under a search, its settings are not known yet.
+        over = [cell for cell in manifest.cells if cell.status != "pending"]
+        for cell in counted(over, "Sending cells to MLflow", "cells"):
+            metrics = content.result_metrics(cell, report.results, report.scores)
+            tags = content.result_tags(cell, report.results, verdicts[cell.cell])
+            own = [table[table["cell"] == cell.cell] for table in (report.predictions, report.steps)]
+            self._send_cell(runs, cell, metrics, tags, *own)
+        self._send_parent(runs, report)
+        runs.mark_stopped()
+        statuses = {cell.status for cell in manifest.cells}
+        status = "FAILED" if "failed" in statuses else "KILLED" if "pending" in statuses else "FINISHED"
+        # Also when nothing changed: `vsx ui` opens the sweep that ended last.
+        runs.client.set_terminated(runs.parent.info.run_id, status, int(1000 * ended))
+        runs.update(runs.parent, tags={RECORD: state})
 
     def _send_cell(
         self,
@@ -152,37 +178,39 @@ class Tracker:
                 _upload(runs, run.info.run_id, {"predictions.parquet": predictions.to_parquet(index=False)})
         wanted = self._settings.copy_adapters and cell.status == "done"
         if wanted and cell.adapter and ADAPTER_COPIED not in run.data.tags:
-            files = {f"adapter/{file.name}": file for file in Location.of(cell.adapter).children()}
-            _upload(runs, run.info.run_id, files)
+            if (adapter := Location.of(cell.adapter)).is_local:
+                runs.client.log_artifacts(run.info.run_id, adapter.uri, "adapter")
+            else:
+                _upload(runs, run.info.run_id, {f"adapter/{file.name}": file for file in adapter.children()})
             sent[ADAPTER_COPIED] = "true"
         runs.update(run, metrics=metrics, tags=tags | sent, stale_tags=RESULT_TAGS)
         runs.set_status(run, STATUSES[cell.status])
 
-    def _finish_parent(self, runs: "Runs", report: Report) -> None:
+    def _send_parent(self, runs: "Runs", report: Report) -> None:
         folder, manifest = report.folder, self._manifest
         files = {file.name: file.read() for file in folder.children() if file.name.endswith(REPORT_SUFFIXES)}
         plots = (folder / "plots").children()
         files |= {f"plots/{file.name}": file.read() for file in plots if file.name.endswith(".pdf")}
-        files["settings.json"] = without_credentials(
-            manifest.model_dump_json(indent=2, include={"settings"})
-        ).encode()
+        files["settings.json"] = manifest.model_dump_json(indent=2, include={"settings"}).encode()
         state = identity({name: digest(file) for name, file in files.items()})
         if runs.parent.data.tags.get(DELIVERED) != state:
             _upload(runs, runs.parent.info.run_id, files)
             runs.save_view(content.main_metrics(report))
-            tags = {"command": content.text(manifest.command), "folder": content.text(folder.uri)}
-            runs.update(
-                runs.parent,
-                tags=content.shared_tags(manifest)
-                | content.version_tags(manifest.versions)
-                | tags
-                | {DELIVERED: state},
-                stale_tags=["data"],
-            )
-        statuses = {cell.status for cell in manifest.cells}
-        status = "FAILED" if "failed" in statuses else "KILLED" if "pending" in statuses else "FINISHED"
-        # Also when nothing changed: `vsx ui` opens the sweep that ended last.
-        runs.client.set_terminated(runs.parent.info.run_id, status)
+        tags = {
+            "command": content.text(manifest.command),
+            "folder": content.text(folder.uri),
+            DELIVERED: state,
+        }
+        tags |= content.shared_tags(manifest) | content.version_tags(manifest.versions)
+        runs.update(runs.parent, tags=tags, stale_tags=["data"])
+
+
+def record_state(folder: Location) -> str:
+    """Changes when the sweep's record or its report does, or when the folder moves."""
+    files = (MANIFEST_FILE, "predictions.parquet", "steps.parquet", "report.html")
+    return identity(
+        [folder.uri, digest((folder / MANIFEST_FILE).read()), [(folder / one).modified() for one in files]]
+    )
 
 
 def _send_trial(runs: "Runs", trial: TrialInfo, steps: Steps) -> None:
@@ -207,8 +235,13 @@ def ui_command(output: Location, settings: MlflowSettings) -> str:
     store = Store.of(output, settings)
     if store.is_server:
         return str(store)
-    # A URI with a password is not printed. `vsx ui` then takes it from MLFLOW_TRACKING_URI.
-    command = shlex.join(
-        ["vsx", "ui", output.uri, *(["--uri", store.uri] if str(store) == store.uri else [])]
-    )
-    return command if output.is_local or not store.file else f"{command}  # on this machine: {store}"
+    # A URI with a password is not printed. `vsx ui` then takes MLFLOW_TRACKING_URI, or else the sweep's record.
+    return shlex.join(["vsx", "ui", output.uri, *(["--uri", store.uri] if str(store) == store.uri else [])])
+
+
+def check_store(output: Location, settings: MlflowSettings) -> str:
+    """Makes one request, and returns the store's name."""
+    store = Store.of(output, settings)
+    with store.opened() as client:
+        client.search_experiments(max_results=1)
+    return str(store)

@@ -1,4 +1,4 @@
-"""Serves MLflow's UI on loopback, and finds the address of a sweep's runs table."""
+"""Finds the store of a folder, keeps it current, and serves MLflow's UI for it on loopback."""
 
 import os
 import signal
@@ -11,16 +11,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from urllib.parse import urlencode
 
-from mlflow.exceptions import MlflowException
-from sqlalchemy.exc import SQLAlchemyError
-
 from vsx_ray.config.report import MlflowSettings
 from vsx_ray.errors import VsxError
-from vsx_ray.report.formats import without_credentials
+from vsx_ray.progress import say
 from vsx_ray.report.manifest import MANIFEST_FILE, Manifest
+from vsx_ray.report.secrets import HIDDEN
 from vsx_ray.storage import Location
-from vsx_ray.tracking.runs import ROLE, SWEEP
+from vsx_ray.tracking.environment import mlflow_environment
 from vsx_ray.tracking.store import Store
+from vsx_ray.tracking.tracker import Tracker
 
 HOST = "127.0.0.1"
 START_SECONDS = 120
@@ -28,25 +27,55 @@ START_SECONDS = 120
 
 def find_store(folder: Location, uri: str | None) -> tuple[Store, str | None]:
     """The store of an output folder or of a sweep's folder, and in the second case the sweep's name."""
-    sweep = None
-    if (folder / MANIFEST_FILE).exists():
+    output, sweep = folder, None
+    records = _records(folder)
+    if records == [folder]:
         manifest = Manifest.read(folder)
-        folder, sweep = folder.parent, manifest.name
-        uri = uri or manifest.settings.get("mlflow", {}).get("uri")
-    store = Store.of(folder, MlflowSettings(uri=uri))
-    if store.file and not store.file.exists():
-        raise VsxError(f"There is no MLflow store at {store}. Name a sweep's `output` folder: vsx ui FOLDER.")
-    return store, sweep
+        output, sweep = folder.parent, manifest.name
+        stored = manifest.settings.get("mlflow", {}).get("uri") or ""
+        uri = uri or (None if HIDDEN in stored else stored)
+    store = Store.of(output, MlflowSettings(uri=uri))
+    if not store.file:
+        return store, sweep
+    if sweep not in (None, folder.name):
+        # A renamed copy must not take the place of the sweep that it was made from.
+        return Store.on_this_machine(folder), sweep
+    if store.file.exists():
+        return store, sweep
+    if not records:
+        raise VsxError(
+            f"{folder} has no sweep and no MLflow store. Name a sweep's `output` folder: vsx ui FOLDER."
+        )
+    return Store.on_this_machine(output), sweep
+
+
+def catch_up(store: Store, folder: Location) -> None:
+    """Brings an embedded store up to date with the records in `folder`, which is only read."""
+    for record in _records(folder) if store.file else ():
+        try:
+            manifest = Manifest.read(record)
+            if record == folder or record.name == manifest.name:
+                Tracker(manifest, MlflowSettings(copy_adapters=False), store).catch_up(record)
+        except Exception as error:  # MLflow lets through the errors of SQL and of the file system.
+            say(f"The runs of {record} may be missing or out of date: {store.explain(error)}")
+
+
+def _records(folder: Location) -> list[Location]:
+    try:
+        if (folder / MANIFEST_FILE).exists():
+            return [folder]
+        return [child for child in folder.children() if (child / MANIFEST_FILE).exists()]
+    except OSError as error:
+        raise VsxError(f"Cannot read {folder}: {error}") from error
 
 
 def runs_page(store: Store, sweep: str | None) -> str:
     """The part of the address after the host. Without a name, it leads to the sweep that ran last."""
-    try:
-        client = store.open()
+    with store.opened() as client:
+        from vsx_ray.tracking.runs import ROLE, SWEEP
+
         experiments = [one.experiment_id for one in client.search_experiments() if sweep in (None, one.name)]
         parents = client.search_runs(experiments, f"tags.`{ROLE}` = 'sweep'")
-    except (MlflowException, SQLAlchemyError) as error:
-        raise VsxError(f"Cannot open MLflow at {store}: {without_credentials(str(error))}") from error
     if not parents:
         raise VsxError(f"MLflow at {store} has no runs of {sweep or 'any sweep'}. Run the sweep first.")
     parent = max(parents, key=lambda run: run.info.end_time or run.info.start_time)
@@ -81,13 +110,13 @@ def serve(store: Store, port: int) -> Iterator[tuple[str, subprocess.Popen[bytes
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
     }
     with tempfile.TemporaryFile() as log:
-        server = subprocess.Popen(
-            command, env=os.environ | settings, stdout=log, stderr=log, start_new_session=True
-        )
+        with mlflow_environment():
+            variables = os.environ | settings
+        server = subprocess.Popen(command, env=variables, stdout=log, stderr=log, start_new_session=True)
         try:
             if not _answers(server, port):
                 log.seek(0)
-                output = without_credentials(log.read().decode(errors="replace"))
+                output = store.explain(log.read().decode(errors="replace"))
                 raise VsxError(f"MLflow's UI did not start:\n{output[-2000:]}")
             yield f"http://{HOST}:{port}", server
         finally:
