@@ -40,7 +40,7 @@ def find_store(folder: Location, uri: str | None) -> tuple[Store, str | None]:
     if sweep not in (None, folder.name):
         # A renamed copy must not take the place of the sweep that it was made from.
         return Store.on_this_machine(folder), sweep
-    if store.file.exists():
+    if os.access(store.file, os.W_OK):
         return store, sweep
     if not records:
         raise VsxError(
