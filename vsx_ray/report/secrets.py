@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from vsx_ray.config.endpoint import _secrets_in as secrets_in
+from vsx_ray.config.endpoint import secrets_in
 
 HIDDEN = "***"
 # `user:password@` runs to the last @, since a password may hold @ or /. A path with an @ has no colon before it.
