@@ -162,10 +162,10 @@ def internvl():
     )
 
 
-def llava(**language):
+def llava(side=32, **language):
     words = tokenizer(starts=True, image_token="<image>")
     processor = tf.LlavaProcessor(
-        tf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=SQUARE),
+        tf.CLIPImageProcessor(size={"shortest_edge": side}, crop_size={"height": side, "width": side}),
         words,
         patch_size=8,
         vision_feature_select_strategy="default",
@@ -174,7 +174,7 @@ def llava(**language):
         chat_template=template("<image>\n", role="{{ m.role | upper }}: ", ending=" ", reply="ASSISTANT:"),
     )
     return processor, tf.LlavaConfig(
-        vision_config=VISION | {"model_type": "clip_vision_model"},
+        vision_config=VISION | {"model_type": "clip_vision_model", "image_size": side},
         text_config=text(words, **{"model_type": "llama"} | language),
         image_token_index=words.image_token_id,
     )
@@ -229,8 +229,8 @@ PLAIN = {
 }
 
 
-def save(name, folder):
-    processor, config = (FAST | PLAIN)[name]()
+def save(name, folder, **shape):
+    processor, config = (FAST | PLAIN)[name](**shape)
     torch.manual_seed(0)
     model = tf.AutoModelForImageTextToText.from_config(config)
     for weight in model.parameters():

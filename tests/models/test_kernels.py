@@ -36,7 +36,7 @@ def test_tiles_give_dense_attention_for_any_visibility(queries, keys, density, u
     tensors = inputs(queries, keys)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(attention, "is_unfused", lambda *_: unfused)
-        patch.setattr(attention, "_SCORES_AT_ONCE", 20_000)
+        patch.setattr(attention, "SCORES_AT_ONCE", 20_000)
         output = attention.tiled_attention(*tensors, Tiles.of(visible, tensors[0]), 0.3)
     assert_is_dense_attention(output, tensors, visible)
 

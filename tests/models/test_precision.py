@@ -7,14 +7,27 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests import tiny
-from tests.loaded import attach_random_adapter, load, loss_and_gradient, recipe, relative_gap, whole_pass
+from tests.loaded import (
+    attach_random_adapter,
+    load,
+    loss_and_gradient,
+    recipe,
+    relative_gap,
+    source,
+    whole_pass,
+)
+from tests.training.workers import join_group
 from vsx_ray import api
 from vsx_ray.config.model import ModelSettings
+from vsx_ray.config.schema import Resources
+from vsx_ray.data.sampling import sample
 from vsx_ray.models import precision
-from vsx_ray.models.adapters import write_adapter
+from vsx_ray.models.adapters import new_adapter, write_adapter
 from vsx_ray.models.loading import dequantise, language_layers
+from vsx_ray.models.local import LocalModel
 from vsx_ray.models.provenance import Provenance
 from vsx_ray.storage import Location
+from vsx_ray.training.job import TrainingJob
 
 
 @pytest.fixture
@@ -89,3 +102,34 @@ def test_asking_an_adapter_that_names_bfloat16_emulates_nothing(tiny_model, ques
     with Products() as products:
         api.ask(questions[0].picture.file.uri, "Where?", sensor="rgb", adapters=[tmp_path], max_new_tokens=2)
     assert products.dtypes == {torch.float32}
+
+
+def _train_beside_a_slow_worker(rank, store, job):
+    device = join_group(store, 0, rank, 2)
+    precision.bf16_is_fast = lambda device: rank == 0
+    model = LocalModel.load(job.source, None, device, shardable=True, together=True)
+    assert model.arithmetic == "cpu, float32"
+    from vsx_ray.training.loop import train
+
+    train(model, job)
+
+
+@pytest.mark.slow
+def test_a_cell_s_workers_agree_and_zero_3_splits_the_narrow_weights(
+    tiny_model, questions, tmp_path, slow_bf16
+):
+    base, examples = (
+        source(tiny_model("qwen2-vl"), dtype="auto", quantization="nf4"),
+        sample(questions, None, 3, 0),
+    )
+    plan = recipe(batch_size=6, deepspeed={"stage": 3}, max_grad_norm=1e9)
+    job = TrainingJob(base, plan, examples, "", Resources(), Location.of(tmp_path))
+    torch.multiprocessing.spawn(_train_beside_a_slow_worker, (tmp_path / "store", job), nprocs=2)
+
+    alone = LocalModel.load(base, None, torch.device("cpu"))
+    alone.attach(new_adapter(alone.family, plan.train))
+    loss, gradient = loss_and_gradient(alone, plan, whole_pass(alone, questions))
+    (step,) = job.record()["steps"]
+    assert step["loss"] == pytest.approx(float(loss), rel=1e-5)
+    # PEFT rounds a new adapter to the type that the base's weights are stored in, which differs under ZeRO-3.
+    assert step["grad_norm"] == pytest.approx(float(gradient.norm()), rel=1e-2)

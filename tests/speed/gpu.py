@@ -27,14 +27,14 @@ from vsx_ray.config.sensors import Display
 from vsx_ray.data.record import Picture, Question
 from vsx_ray.models import attention
 from vsx_ray.models.adapters import write_adapter
-from vsx_ray.models.footprint import PASS_TOKENS
+from vsx_ray.models.footprint import PASS_TOKENS, USABLE
 from vsx_ray.models.interface import Continuations, Prompt
 from vsx_ray.models.loading import dequantise, language_layers
 from vsx_ray.models.local import LocalModel, best_device
 from vsx_ray.models.precision import compute_dtype
 from vsx_ray.models.source import Source
 from vsx_ray.storage import Location
-from vsx_ray.training.memory import activations_fit, recomputing
+from vsx_ray.training.memory import recomputing
 from vsx_ray.training.step import Pass, PassLoss, exchanges_of
 
 LANGUAGE = {
@@ -164,17 +164,24 @@ def deepspeed_engine(folder):
     torch.distributed.destroy_process_group()
 
 
-def time_training(model, plan, examples, weights, rate, engine_class=Bare):
+def time_training(model, plan, examples, weights, rate, engine_class=Bare, memory=None):
     """Steps of four images. The first is not timed: it compiles kernels."""
     device, steps = model.model.device, []
+    memory = memory or model.memory
+
+    def fits(exchanges):
+        return model.training_bytes(exchanges, plan.train, True) <= memory
+
     for start in range(0, len(examples), 4):
         exchanges = exchanges_of(model, examples[start : start + 4])
-        runs = model.path.passes(exchanges, PASS_TOKENS[device.type])
+        runs = model.path.passes(exchanges, PASS_TOKENS[device.type], fits)
         steps.append([Pass(exchanges[run], 1 / len(exchanges)) for run in runs])
 
     costs = [[model.path.cost(batch.exchanges) for batch in passes] for passes in steps]
-    recompute = not activations_fit(
-        model.model, max(map(max, costs)), model.adapter.get_nb_trainable_parameters()[0]
+    recompute = any(
+        model.training_bytes(batch.exchanges, plan.train, False) > memory
+        for passes in steps
+        for batch in passes
     )
     peak_gigabytes(device)
     with (
@@ -222,7 +229,7 @@ def time_evaluation(model, examples, weights, rate):
 
 @contextmanager
 def card_of(gigabytes, device):
-    """Takes up the rest of the card, so that the same choices are made as on a smaller one. Yields how much."""
+    """Takes up the rest of the card, so that what would not fit a smaller one fails. Yields how much."""
     gc.collect()
     torch.cuda.empty_cache()
     excess = max(torch.cuda.mem_get_info()[1] - int(gigabytes * 1e9), 0) if device.type == "cuda" else 0
@@ -283,7 +290,9 @@ def measure(small):
                 yield "training_in_deepspeed", training
                 attach(model, plan, fast)
             with card_of(24, device) as ballast:
-                tight = time_training(model, plan, examples[:32], weights, rate, engine)
+                tight = time_training(
+                    model, plan, examples[:32], weights, rate, engine, USABLE["cuda"] * 24e9
+                )
         yield "training_in_24_gb", tight | {"peak_gb": tight["peak_gb"] and tight["peak_gb"] - ballast}
 
         write_adapter(model.adapter, model.adapter.state_dict(), model.source, Location.of(scratch))

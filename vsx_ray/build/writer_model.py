@@ -32,12 +32,5 @@ def model_settings(name: str, options: Mapping[str, str]) -> ModelSettings:
         ) from None
 
 
-def reply_identity(settings: ModelSettings) -> dict[str, Any]:
-    if settings.endpoint:
-        return settings.endpoint.identity()
-    chosen = settings.model_dump(mode="json", include={"revision", "quantization", "processor"})
-    return chosen | {"dtype": settings.weight_dtype}
-
-
 def loader(settings: ModelSettings, cache: Path) -> Callable[[], Model]:
     return partial(open_model, settings, Location.of(cache))

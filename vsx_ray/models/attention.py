@@ -13,13 +13,12 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from vsx_ray.models.footprint import SCORES_AT_ONCE
 from vsx_ray.models.visibility import Tiles, ancestor_blocks, ancestors
 
 NAME = "vsx"
 # From about here, most of a dense mask's work is on pairs of tokens that cannot see each other.
 SPARSE_FROM = 2048
-# Scores held at once by the unfused kernel, so that they stay in the processor's cache.
-_SCORES_AT_ONCE = 2**20
 
 
 def install(model: Any) -> None:
@@ -78,7 +77,7 @@ def tiled_attention(query: Tensor, key: Tensor, value: Tensor, tiles: Tiles, sca
 
 def matmul_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:
     """SDPA as two matrix products. The mask is the same for the whole batch."""
-    step = max(_SCORES_AT_ONCE // (query.shape[2] * key.shape[2]), 1)
+    step = max(SCORES_AT_ONCE // (query.shape[2] * key.shape[2]), 1)
     outputs = []
     for item in zip(query * scale, key, value, strict=True):
         for index, (queries, keys, values) in enumerate(zip(*(one.split(step) for one in item), strict=True)):

@@ -2,8 +2,10 @@
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import torch
+from peft.tuners.lora import LoraLayer
 
 from vsx_ray.errors import VsxError
 from vsx_ray.models.adapters import read_adapter
@@ -23,7 +25,11 @@ def export(adapter: Location, folder: Path, dtype: str) -> None:
     model = load_weights(source, torch.device("cpu"))
     if settings.quantization == "nf4":
         round_to_nf4(model)  # the adapter learnt to correct these values, not the published ones
-    merged = read_adapter(model.float(), adapter).merge_and_unload().to(getattr(torch, dtype))
+    adapted, wanted = read_adapter(model, adapter), getattr(torch, dtype)
+    # The sums are in fp32, a layer at a time: a whole 7B model in fp32 takes 33 GB.
+    for layer in [module for module in model.modules() if isinstance(module, LoraLayer)]:
+        _merge_in_float32(layer, wanted)
+    merged = adapted.unload().to(wanted)
 
     processor, options = load_processor(source)
     source.require_unchanged(None)
@@ -35,3 +41,9 @@ def export(adapter: Location, folder: Path, dtype: str) -> None:
         merged.save_pretrained(draft)
         processor.save_pretrained(draft)
         draft.replace(folder)
+
+
+def _merge_in_float32(layer: Any, dtype: torch.dtype) -> None:
+    layer.float()
+    layer.merge()
+    layer.to(dtype)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from vsx_ray.config.train import TrainSettings
 from vsx_ray.data.record import Picture
 from vsx_ray.models.chat import Chat, Conversation, Exchange
 from vsx_ray.models.decoder import Decoder
@@ -50,7 +51,7 @@ class FastPath(ModelPath):
     def length(self, conversation: Conversation) -> int:
         return len(self.tokens(conversation))
 
-    def size(self, exchanges: Sequence[Exchange]) -> PassSize:
+    def size(self, exchanges: Sequence[Exchange], train: TrainSettings | None = None) -> PassSize:
         # Prompts share a picture's tokens only if all that comes before it is the same too.
         shown = {
             parts[: index + 1]: self._picture_length(part)
@@ -59,11 +60,14 @@ class FastPath(ModelPath):
             if isinstance(part, Picture)
         }
         scored = sum(one.scored for exchange in exchanges for one in exchange)
+        # Under ZeRO-3 all rows are projected at once. Without gradients, pictures are encoded one by one.
+        rows = None if train and train.deepspeed.stage == 3 else self.vocabulary_rows
+        trains_vision = train and "vision" in train.lora_targets
         return PassSize(
             tokens=sum(shown.values()) + sum(map(_text, exchanges)),
             span=max(self.length(max(exchange, key=lambda one: len(one.tokens))) for exchange in exchanges),
-            logits=min(scored, self.vocabulary_rows or scored),
-            encoded=sum(shown.values()) if self.features.live else max(shown.values(), default=0),
+            logits=min(scored, rows or scored),
+            encoded=sum(shown.values()) if trains_vision else max(shown.values(), default=0),
         )
 
     def _picture_length(self, picture: Picture) -> int:

@@ -20,14 +20,16 @@ PASSES_DECODED_TOGETHER = 8
 VOCABULARY_ROWS = 512
 # Queries in a tile of attention.
 TILE = 128
+# Scores held at once by the unfused attention kernel, so that they stay in the processor's cache.
+SCORES_AT_ONCE = 2**20
 # The share of a device's memory that a worker plans for. A CPU's also holds the system, Ray and the driver.
 USABLE = {"cpu": 0.8, "cuda": 0.95}
 # All that is not a tensor: the libraries, CUDA's context and the allocator's gaps.
 OVERHEAD = 1.5e9
 # Four bits, and a byte of scale for each 64 weights.
 _NF4_BYTES = 0.5 + 1 / 64
-# A LoRA weight, Adam's two moments, the step's gradient and one pass's gradient, all in fp32.
-_LORA_BYTES = 20
+# DeepSpeed reduces gradients through a buffer of at most this many numbers.
+LARGEST_BUCKET = 50_000_000
 _PAIR_BYTES = 4
 
 
@@ -50,8 +52,8 @@ class Footprint:
     # Bytes of an unquantised weight, and of a number that is computed with.
     stored: int
     computed: int
-    # Whether attention keeps each head's scores for the backward pass, as the unfused kernel does.
-    keeps_scores: bool = False
+    # Unfused attention holds its scores, and keeps them for the backward pass.
+    unfused: bool = False
 
     @classmethod
     def of(cls, config: dict[str, Any], settings: ModelSettings, in_float32: bool) -> Self:
@@ -103,7 +105,11 @@ class Footprint:
             gradients = tokens * (2 * stack.inner + 2 * stack.width) * self.computed
             working = max(working, recompute * layer + gradients + self._unpacked_matrix())
         logits = size.logits * model.vocabulary * 12
-        return self.idle() + _LORA_BYTES * lora + max(kept + max(working, logits), self._reading(size))
+        # In fp32: the LoRA weights, Adam's two moments and the step's gradient; ZeRO adds a master copy.
+        state = 4 * lora * (5 if train.deepspeed.stage else 4)
+        # A pass's own gradient grows as its activations are freed, and then goes through the bucket.
+        gradient = 4 * lora + max(working, 4 * min(2 * lora, LARGEST_BUCKET))
+        return self.idle() + state + max(kept + max(working, logits), gradient, self._reading(size))
 
     def _hidden(self, copies: int) -> int:
         return copies * self.model.language.width * self.computed
@@ -127,9 +133,12 @@ class Footprint:
     def _tiles(self, size: PassSize, kept: bool) -> float:
         """One layer's keys and values as tiles gather them, with their masks or scores."""
         language = self.model.language
-        rows = language.heads if kept and self.keeps_scores else language.heads // language.key_heads
-        seen = min(size.tokens, size.span + TILE)
-        return ceil(size.tokens / TILE) * seen * (2 * language.key_width + rows * TILE) * self.computed
+        slots = ceil(size.tokens / TILE) * min(size.tokens, size.span + TILE)
+        # The heads that share keys each have a copy of the mask.
+        scores = slots * TILE * language.heads // language.key_heads
+        if self.unfused:
+            scores = scores * language.key_heads if kept else scores + 2 * min(scores, SCORES_AT_ONCE)
+        return (slots * 2 * language.key_width + scores) * self.computed
 
     def _kept(self, stack: Stack, train: TrainSettings) -> int:
         """What one layer keeps of one token for the backward pass."""

@@ -49,7 +49,7 @@ class LocalModel:
             precision.compute_in_float32(model)
         self.footprint = replace(
             Footprint.of(model.config.to_dict(), source.settings, dtype == torch.float32),
-            keeps_scores=attention.is_unfused(model.device, dtype),
+            unfused=attention.is_unfused(model.device, dtype),
         )
         self.memory = usable_memory(model.device)
         self.family = family_of(model.config.model_type)(model, processor)
@@ -161,7 +161,7 @@ class LocalModel:
 
     def training_bytes(self, exchanges: Sequence[Exchange], train: TrainSettings, recompute: bool) -> float:
         """This worker's planned peak with these in one training pass, to be held against `memory`."""
-        return self.footprint.training(self.path.size(exchanges), train, recompute)
+        return self.footprint.training(self.path.size(exchanges, train), train, recompute)
 
     @torch.no_grad()
     def likelihoods(self, batch: Sequence[Continuations]) -> list[list[Likelihood]]:

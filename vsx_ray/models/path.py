@@ -7,6 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from vsx_ray.config.train import TrainSettings
 from vsx_ray.errors import VsxError, some
 from vsx_ray.models.chat import Chat, Conversation, Exchange
 from vsx_ray.models.families.base import Family
@@ -29,8 +30,8 @@ class ModelPath(ABC):
         """Its token count, pictures included."""
 
     @abstractmethod
-    def size(self, exchanges: Sequence[Exchange]) -> PassSize:
-        """What decides the memory of one pass over these."""
+    def size(self, exchanges: Sequence[Exchange], train: TrainSettings | None = None) -> PassSize:
+        """What decides the memory of one pass over these: as the model is now, or as `train` will have it."""
 
     @abstractmethod
     def cut(self, exchanges: Sequence[Exchange], budget: int) -> list[slice]:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vsx_ray.config.train import TrainSettings
 from vsx_ray.errors import VsxError
 from vsx_ray.models.chat import Chat, Conversation, Exchange
 from vsx_ray.models.families.base import Family
@@ -27,7 +28,7 @@ class PlainPath(ModelPath):
             self._picture_tokens[pictures] = whole - len(conversation.tokens)
         return self._picture_tokens[pictures] + len(conversation.tokens)
 
-    def size(self, exchanges: Sequence[Exchange]) -> PassSize:
+    def size(self, exchanges: Sequence[Exchange], train: TrainSettings | None = None) -> PassSize:
         conversations = [conversation for exchange in exchanges for conversation in exchange]
         lengths = [self.length(one) for one in conversations]
         unscored = min(length - one.scored for one, length in zip(conversations, lengths, strict=True))
