@@ -1,15 +1,18 @@
 """`vsx ui` shows what a folder's records say, wherever they were made."""
 
 import shutil
+import signal
+import subprocess
+from contextlib import nullcontext
 from pathlib import Path
 
-import boto3
 import pandas as pd
 import pytest
-from moto.server import ThreadedMotoServer
 
+from tests.bucket import bucket  # noqa: F401
 from tests.report.simulate import cell, search_of, steps_of
 from tests.tracking.test_tracker import deliver, files, history, runs, sweep
+from vsx_ray.cli import main
 from vsx_ray.config.report import MlflowSettings
 from vsx_ray.progress import plain_console, showing
 from vsx_ray.report.build import build_report
@@ -35,20 +38,7 @@ def opened(folder):
     return store.open()
 
 
-@pytest.fixture
-def bucket(monkeypatch):
-    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-        monkeypatch.setenv(name, "test")
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    address = "{}:{}".format(*server.get_host_and_port())
-    made = boto3.resource("s3", "us-east-1", endpoint_url=f"http://{address}").create_bucket(Bucket="runs")
-    yield made, Location.of(f"s3://runs/out?region=us-east-1&scheme=http&endpoint_override={address}")
-    server.stop()
-
-
-def test_a_buckets_runs_are_rebuilt_from_its_records_and_stay_current(bucket, tmp_path, monkeypatch, caplog):
+def test_a_buckets_runs_are_rebuilt_from_its_records_and_stay_current(bucket, tmp_path, monkeypatch, caplog):  # noqa: F811
     objects, output = bucket
 
     def upload(cells, **fields):
@@ -138,3 +128,21 @@ def test_a_running_sweeps_runs_are_left_to_its_driver(output, client):
     del driver
     opened(output)
     assert [runs(client)[name].info.status for name in ("base", DNA)] == ["FINISHED", "KILLED"]
+
+
+def test_vsx_ui_finds_a_sweep_that_ends_while_it_serves(output, client, monkeypatch, capsys):
+    class Server:
+        def wait(self, seconds):
+            if client.get_experiment_by_name("later"):
+                raise KeyboardInterrupt
+            assert not (output / "later").exists()
+            sweep(output, [cell()], name="later")
+            raise subprocess.TimeoutExpired("mlflow", seconds)
+
+    sweep(output, [cell()])
+    monkeypatch.setattr(ui, "serve", lambda store, port: nullcontext(("http://127.0.0.1:9", Server())))
+    monkeypatch.setattr(signal, "signal", lambda *handler: None)
+    with pytest.raises(SystemExit, match="0"):
+        main(["ui", str(output), "--no-browser"])
+    assert "MLflow: http://127.0.0.1:9/#/experiments/" in capsys.readouterr().out
+    assert set(runs(client, "later")) == {"later", "base"}
