@@ -37,18 +37,20 @@ STATEMENTS = [
     "<CONCLUSION> {} </CONCLUSION>", "答案是{}。", "答案\uff1a{}", "It gives two, which matches option {}.",
     "The engine glows (option {}).", "{} is the correct answer.", "The engine glows.\n\n{}", "I'd go with {}.",
     "The best option for this picture is **{}**.", "Therefore, the warmest part is ({}).",
+    "Definitely {}.", "{{'answer': '{}'}}", "Selected option: {}", "_{}_", "选{}", "This gives {}.",
     "The answer to this question is most likely {}.", "It is not cold, so it is {}.",
 ]  # fmt: skip
 HEDGES = [
     "{} or {}", "{}, {}", "{}/{}", "Both {} and {}", "Answer: {} or {}", "\\boxed{{{}, {}}}",
     "\\boxed{{{}}} or \\boxed{{{}}}", "Option {} is correct. Option {} is correct.", "Options {} and {} fit.",
     "If it is hot, the answer is {}. If it is cold, the answer is {}.", "The answer is ({}) and ({}).",
-    "Maybe {}, maybe {}", "{}. first\n{}. second", "({}) first ({}) second", "{}. No, wait, {}.",
+    "Maybe {}, maybe {}", "{}. first\n{}. second", "({}) first ({}) second",
 ]  # fmt: skip
 DENIALS = [
     "It is not {}.", "{} is wrong", "The answer is not {}", "I don't think the answer is {}.", "Is it {}?",
     "The wrong answer is {}.", "Option {} is too few.", "It cannot be option {}.", "It might be option {}.",
     "Option {} would be correct if it were cold.", "I cannot tell whether the answer is {}.",
+    "The answer is {}. Wait, that is wrong.", "For example, {}.", "Let's consider option ({}).",
     "We can rule out ({}).", "Answer: {}?", "<think>The answer is {}.", "The answer is {}. <think>Or is it",
 ]  # fmt: skip
 # The second letter is the answer.
@@ -58,9 +60,10 @@ REVISIONS = [
     "[THINK]\\boxed{{{}}}[/THINK]({})", "Option {} is too few.\n\n\\boxed{{{}}}", "It is not {}. It is {}.",
     "{}.\nOn a closer look, the correct answer is {}.", "Answer: {1}\nQuestion: And now? Answer: {0}",
     "The answer is {1}, and {0} is too few.", "\\boxed{{{1}}}\nOption {0} would be correct if it were cold.",
-    "It is not {}, so it is {}.",
+    "It is not {}, so it is {}.", "Not {}, but {}.", "{}. No, wait, {}.", "{}. Sorry, I mean {}.",
 ]  # fmt: skip
 PEOPLE = {"A": "One person", "B": "Two people", "C": "Two people and a dog", "D": "There is nobody."}
+PLACES = {"A": "In the upper left part.", "B": "In the lower right part.", "C": "In the lower left part."}
 COUNTS = {"A": "One.", "B": "Two.", "C": "Three.", "D": "None."}
 
 letters = st.sampled_from("ABCDEFGHI")
@@ -143,6 +146,12 @@ def test_no_thought_changes_the_answer_and_an_unfinished_one_states_nothing(thou
         ({"A": "60 cm", "B": "70 cm"}, None, ["70 m", "It is -70 cm.", "It is 170 cm."]),
         ({"A": "B cells", "B": "E. coli", "E": "T cells"}, "A", ["B cells", "The answer is B cells."]),
         ({"A": "B cells", "B": "E. coli", "E": "T cells"}, "B", ["E. coli", "Answer: E. coli"]),
+        ({"A": "5", "B": "-5"}, "B", ["B. -5", "Answer: (B) -5"]),
+        (PEOPLE, "B", ["The closest to what I see would have to be option B. Two people."]),
+        (PEOPLE, None, ["Find the depth (D):\nIt is 4 m.", "Answer: (A)(D)", "It is (A).\nAnswer: AD"]),
+        (PEOPLE, None, ["Option A says one person.", "Two people would be too many.", "Nobody knows."]),
+        (PLACES, "B", ["Lower right.", "The dog is in the lower-right part of the image."]),
+        (PLACES, None, ["Right.", "It is in the upper right part.", "The part"]),
         ({"A": "B", "B": "A"}, "B", ["B", "Answer: B"]),
         (NINE, None, ["The true statements are:\nI. It glows.\nII. It moves.", "I think so.", "I see a dog."]),
     ],
@@ -212,7 +221,16 @@ def test_options_that_differ_little_are_told_apart():
         (None, ["None of them", "Not sure", "No one knows", "no idea", "yes or no", "Yes. No.", "Yesterday"]),
         ("no", ["No people are visible.", "No a dog is not there", "No one is in the picture."]),
         ("yes", ["Yes, there is a dog. No people are visible.", 'Yes, the output is "no".']),
-        (None, ["No way to tell.", "No image was provided.", "No people are visible. Yes, there is a dog."]),
+        (
+            None,
+            [
+                "No way to tell.",
+                "No clear answer can be given.",
+                "If there is a dog, yes.",
+                "No image was provided.",
+                "No people are visible. Yes, there is a dog.",
+            ],
+        ),
         (None, ["I don't think the answer is yes", "There is a dog, no cat", ""]),
     ],
 )

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from vsx_ray.evaluation.reading.markup import BOX, BOX_END, plain, without_thinking
-from vsx_ray.evaluation.reading.options import Options
+from vsx_ray.evaluation.reading.options import Options, past_label
 from vsx_ray.evaluation.reading.wording import (
     CONCLUSION,
     CONDITION,
@@ -17,9 +17,11 @@ from vsx_ray.evaluation.reading.wording import (
     REACH,
     RETRACTION,
     RIGHT,
+    WITHDRAWAL,
     announcements,
     before_reasons,
     first_turn,
+    from_last_answer,
     sentence_after,
     sentence_before,
     sentences,
@@ -45,7 +47,7 @@ _SMALL_LETTER = re.compile(rf"(?P<bare>[a-z])(?={_QUOTE}(?:$|\n|[.):](?: |\n|$))
 _LINE_LABEL = re.compile(rf"^(?:{_LETTER}|(?P<small>[a-z])(?=[.):]|$))", re.MULTILINE)
 _AFTER_LABEL = re.compile(r"$|\n|[.):,!](?: |\n|$)|[.):](?=[A-Z\d])| [-\u2013\u2014(]| (?:because|since)\b")
 _ALTERNATIVE = re.compile(
-    rf"[.)]?(?: ?[,/&]| ?,? ?\(?(?P<word>or|and)\b| (?=[A-Z]\b)) ?(?:maybe |perhaps |possibly )?{_LETTER}"
+    rf"[.)]?(?: ?[,/&]| ?,? ?\(?(?P<word>or|and)\b| (?=[A-Z]\b)|(?=\([A-Z]\))) ?(?:maybe |perhaps |possibly )?{_LETTER}"
 )
 _TAKEN_BACK = re.compile(r"\)? ?\?| (?:is|was|would be) (?:not|incorrect|wrong)\b| (?:isn't|cannot|can't)")
 _NONE = re.compile(
@@ -53,9 +55,14 @@ _NONE = re.compile(
     re.IGNORECASE,
 )
 _POINTS_BEFORE = re.compile(
-    r"(?:\b(?:is|be|it's|choose|pick|select|say|think|go with|match(?:es|ing)?|(?:correspond\w{0,3}|closest) to"
+    r"(?:\b(?:is|be|it's|choose|pick|select|say|think|believe|mean|get|gives|(?:go|going) (?:with|for)|"
+    r"definitely|clearly|probably|likely|match(?:es|ing)?|(?:correspond\w{0,3}|closest) to"
     r"|(?:shown|given|described|represented|depicted|provided|found|listed) (?:in|by|as)|so|therefore|thus|hence)"
-    r"[:,]?|[,:→]|=>|->) $",
+    r"[:,]?|, but|[,:→]|=>|->) $",
+    re.IGNORECASE,
+)
+_ONLY_LOOKS = re.compile(
+    r"\b(?:example|e\.g\.|first|next|now|consider|check|examine|look(?:ing)? at|see|figure|panel|part),? $",
     re.IGNORECASE,
 )
 _ENDS_CLAUSE = re.compile(r"\)?(?:$|[.,:;!\n]| [-(\u2013\u2014]| (?:because|since|as|which|with|where)\b)")
@@ -82,9 +89,9 @@ def read_choice(
 ) -> str | None:
     """The letter that a reply states, by the letter itself or by the option's text."""
     # Most replies are a bare letter.
-    if (letter := reply.strip(" \n.")) in choices:
+    if (letter := reply.strip().strip("._<>")) in choices:
         return letter
-    text, options = first_turn(plain(without_thinking(reply))), Options(choices)
+    text, options = from_last_answer(first_turn(plain(without_thinking(reply)))), Options(choices)
     if (quoted := options.quoted(text)) and not _is_only_a_label(text, options):
         return _only(quoted)
     negative = bool(NEGATION.search(question))
@@ -92,7 +99,7 @@ def read_choice(
         [*_announced(text, options), *_labelled_lines(text, options), *_pointed(text, options, negative)]
     )
     if explicit := [one for one in statements if one.explicit]:
-        return None if _is_taken_back(text, explicit[-1], statements) else explicit[-1].label or None
+        return _after_second_thoughts(text, explicit[-1], statements)
     if statements:
         # A reply that was cut off may have been weighing one option after another.
         weighing = cut_off and statements[0].position > len(sentences(text)[0])
@@ -100,8 +107,10 @@ def read_choice(
     by_text = {own.lower().rstrip("."): label for label, own in options.texts.items()}
     if by_text.keys() >= {"yes", "no"} and (word := yes_or_no(text)):
         return by_text[word]
+    # A reply that speaks of lettered options and points to none is only going through them.
+    goes_through = any(found["named"] for found in _ANY_LETTER.finditer(text))
     # To "Which is not shown?", a sentence that affirms an option's text rules that option out.
-    return None if negative else _described(text, options, cut_off)
+    return None if negative or goes_through else _described(text, options, cut_off)
 
 
 def _announced(text: str, options: Options) -> Iterator[_Statement]:
@@ -144,7 +153,7 @@ def _confirmed(text: str, letter: re.Match[str], options: Options) -> str | None
         label == "I" and _ROMAN_TWO.search(rest) and not letter["bracketed"] and letter.start()
     ):
         return None
-    after = sentence_after(rest.lstrip(".:)- "), 0)
+    after = sentence_after(past_label(rest), 0)
     if (quoted := options.quoted(after)) and not _is_only_a_label(after, options):
         return label if label in quoted else _NO_OPTION
     rest = options.after_own_text(label, rest)
@@ -187,7 +196,7 @@ def _labelled_lines(text: str, options: Options) -> Iterator[_Statement]:
             yield _Statement(0, stated, all(_label(one) == label for one in labels))
         elif text.endswith(":\n", 0, found.start()) or found.start() == last_line:
             lead = sentence_before(text, found.start() - 1)
-            if not NEGATION.search(lead + line.replace(own, "")):
+            if not NEGATION.search(f"{lead if lead.endswith(':') else ''} {line.replace(own, '')}"):
                 yield _Statement(found.start(), stated, bool(CONCLUSION.match(lead)) or len(line) <= 1)
 
 
@@ -204,13 +213,11 @@ def _pointed(text: str, options: Options, negative: bool) -> Iterator[_Statement
         after = sentence_after(beyond, 0)
         approval, ends = _APPROVAL.match(after), _ENDS_CLAUSE.match(after)
         pointed = _POINTS_BEFORE.search(before[-30:]) and (ends or (not found["bare"] and before[-2] != ","))
-        # As in "two people (B)" and "it shows option B, two people".
-        aside = (
-            before
-            and ends
-            and (found["bracketed"] or (found["named"] and (beyond != rest or before[-1] == "(")))
-        )
-        if not (approval or pointed or aside):
+        # As in "it shows (B) two people" and "two people (B).", but not "the depth (D) is".
+        quotes = beyond != rest and (not found["bare"] or rest.startswith((". ", ") ")))
+        in_brackets = found["bracketed"] or (found["named"] and before.endswith("("))
+        aside = before and ends and (quotes or (in_brackets and after.strip(")") in ("", ".")))
+        if not (approval or ((pointed or aside) and not _ONLY_LOOKS.search(before[-30:]))):
             continue
         declared = bool(approval and approval["answer"])
         concluded = bool(CONCLUSION.match(before) and (approval or pointed))
@@ -229,19 +236,21 @@ def _pointed(text: str, options: Options, negative: bool) -> Iterator[_Statement
 
 
 def _lists_another(before: str, label: str, options: Options) -> bool:
-    """Whether a letter ends a list such as "A, C", or follows another in its sentence that is not denied."""
-    others = any(
-        _label(found) in options and _label(found) != label for found in _ANY_LETTER.finditer(before)
+    """Whether a letter ends a list such as "A, C", or its sentence has named another and not denied it."""
+    others = (
+        _label(found)
+        for found in _ANY_LETTER.finditer(before)
+        if not found["bare"] or before[found.end() :].strip(" ,/&") in ("", "and", "or")
     )
-    return others and not NEGATION.search(before)
+    return any(other in options and other != label for other in others) and not NEGATION.search(before)
 
 
-def _is_taken_back(text: str, last: _Statement, statements: list[_Statement]) -> bool:
-    """Whether "wait" or "actually" leads on to another option, which the reply then fails to announce."""
+def _after_second_thoughts(text: str, last: _Statement, statements: list[_Statement]) -> str | None:
+    """The last explicit answer, unless "wait" or "actually" withdraws it or leads on to another."""
+    withdrawal = WITHDRAWAL.search(text[last.position : last.position + REACH])
     retraction = RETRACTION.search(text, last.position)
-    return bool(retraction) and any(
-        one.position > retraction.start() and one.label != last.label for one in statements if retraction
-    )
+    later = {one.label for one in statements if retraction and one.position > retraction.start()}
+    return _only(later if later or withdrawal else {last.label})
 
 
 def _described(text: str, options: Options, cut_off: bool) -> str | None:

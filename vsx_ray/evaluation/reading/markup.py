@@ -19,7 +19,7 @@ _MARKUP = re.compile(
     r"|(?P<font>\\{1,2}(?:text(?:bf|it|rm|sf|tt)?|math(?:bf|rm|it|sf)|boldsymbol|mbox|underline) ?\{)"
     r"|(?P<space>\\[,;:! ]|\\q?quad|~)"
     r"|(?P<brace>\{)|(?P<brace_end>\})"
-    r"|\\{1,2}[()\[\]]|\\(?:left|right|displaystyle)\b|\*\*|__|[$`\x02\x03]"
+    r"|\\{1,2}[()\[\]]|\\(?:left|right|displaystyle|boxed)\b|\*\*|__|[$`\x02\x03]"
     r"|<\|\w{1,30}\|>|</?(?:s|b|strong|em|p)>|<end_of_\w{1,20}>",
     re.IGNORECASE,
 )

@@ -12,6 +12,7 @@ Words = tuple[str, ...]
 
 _WORD = re.compile(r"\d{1,3}(?:,\d{3}){1,6}(?!\d)|\d{0,30}\.?\d{1,30}|\\?[^\W\d_]{1,40}(?:'t)?|\S")
 _FRACTION = re.compile(r"\\[dt]?frac\{([\w.\\]{1,20})\}\{([\w.\\]{1,20})\}")
+_HYPHEN = re.compile(r"(?<=[a-z]{2})-(?=[a-z]{2})")
 _NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 _DIGITS = {name: str(number) for number, name in enumerate(_NUMBERS)}
 _PUNCTUATION = set(".,;:!\"'*()[]{}\x02\x03\u2013\u2014")
@@ -42,6 +43,7 @@ _CHANGES_BEFORE = _CHANGES_EITHER_SIDE | {
 }
 _CHANGES_AFTER = _CHANGES_EITHER_SIDE | {
     *("hundred", "thousand", "million", "dozen", "third", "thirds", "%", "π", "\\pi", "answer", "option"),
+    *("like", "free", "shaped", "knows"),
 }
 _NOT_A_COUNT_AFTER = {"the", "this", "that", "which", "each", "any", "step", "figure", "image", "option"}
 _GIVES_A_VALUE = {"is", "are", "be", "=", "≈", "\\approx", "approximately", "about", ":"}
@@ -51,17 +53,22 @@ class Options:
     def __init__(self, choices: Mapping[str, str]) -> None:
         self.texts = {label: plain(text) for label, text in choices.items()}
         self._words = {label: _gist(_words(text)) for label, text in self.texts.items()}
+        self._shared = {
+            word for word in set.intersection(*map(set, self._words.values() or [()])) if word.isalpha()
+        }
 
     def __contains__(self, label: str) -> bool:
         return label in self.texts
 
     def quoted(self, text: str) -> set[str]:
-        """The options whose whole text this is, or all but the unit of it.
+        """The options whose whole text this is, or all of it but a unit or the words that every option has.
 
         Case and brackets decide only between options that need it.
         """
         words = _gist(_words(text))
         alike = {label for label, own in self._words.items() if words and own == words}
+        if not alike and (core := self._core(words)):
+            alike = {label for label, own in self._words.items() if self._core(own) == core}
         if not alike and len(words) == 1 and _is_number(words[0]):
             return {label for label, own in self._words.items() if own[:1] == words and _is_unit(own[1:])}
         return {
@@ -70,7 +77,7 @@ class Options:
 
     def after_own_text(self, label: str, rest: str) -> str:
         """What follows a label, less the option's text if that comes first."""
-        own, after = self.texts[label].rstrip("."), rest.lstrip(".:)- ")
+        own, after = self.texts[label].rstrip("."), past_label(rest)
         quotes_it = own and after.lower().startswith(own.lower()) and not after[len(own) :][:1].isalnum()
         return after[len(own) :] if quotes_it else rest
 
@@ -98,6 +105,11 @@ class Options:
                 found[label] = found.get(label, False) or affirmed
         return found
 
+    def _core(self, words: Words) -> Words:
+        """Of "in the lower right part", "lower right" is what sets it apart from the other parts."""
+        own = [place for place, word in enumerate(words) if word not in self._shared]
+        return words[own[0] : own[-1] + 1] if own else ()
+
     def _spans(self, words: Words) -> Iterator[tuple[int, int, str]]:
         places = [place for place, word in enumerate(words) if word not in _PUNCTUATION]
         bare = tuple(words[place] for place in places)
@@ -106,6 +118,11 @@ class Options:
                 for start, word in enumerate(bare):
                     if word == own[0] and bare[start : start + len(own)] == own:
                         yield places[start], places[start + len(own) - 1] + 1, label
+
+
+def past_label(rest: str) -> str:
+    """Drops what separates a label from its text. The minus of "B. -5" is no separator."""
+    return rest.lstrip(".:) ").removeprefix("- ")
 
 
 def _stands_alone(words: Words, start: int, end: int, other_numbers: bool) -> bool:
@@ -134,7 +151,7 @@ def _denied_places(words: list[str]) -> set[int]:
 
 
 def _words(text: str) -> Words:
-    found = _WORD.findall(_FRACTION.sub(r"\1/\2", text.casefold()))
+    found = _WORD.findall(_HYPHEN.sub(" ", _FRACTION.sub(r"\1/\2", text.casefold())))
     return tuple(_DIGITS.get(word) or (word.replace(",", "") if _is_number(word) else word) for word in found)
 
 

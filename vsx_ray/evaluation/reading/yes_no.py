@@ -11,11 +11,12 @@ from vsx_ray.evaluation.reading.wording import (
     sentence_before,
 )
 
-_BOTH = re.compile(r"\b(?:yes|no)\W{0,3}(?:or |and |/)\W{0,2}(?:yes|no)\b")
+_BOTH = re.compile(r"\b(?:yes|no)\W{0,3}(?:(?:or |/)\W{0,2}(?:yes|no)\b|and (?:yes|no)\b(?! \w))")
 # "No idea" and "no one knows" say nothing about the question.
 _IDIOM = (
-    r" (?:idea|clue|comment|doubt|answer|matter|problem|(?:way|means) (?:to|of)|(?:\w{1,12} )?information"
-    r"|one (?:knows|can)|(?:image|picture) (?:is |was |has been )?(?:provided|attached|given))\b"
+    r" (?:idea|clue|comment|doubt|matter|problem|(?:way|means) (?:to|of)"
+    r"|(?:\w{1,12} )?(?:information|answer|conclusion)"
+    r"|one (?:knows|can)|(?:image|picture)(?=\.|$| (?:is |was |has been )?(?:provided|attached|given)))\b"
 )
 _OPENING = re.compile(rf"[\"'*(\[]{{0,2}}(yes|no(?!{_IDIOM}))(?![a-z?]|-\w)")
 # Further on, "no" mostly belongs to a noun, as in "a dog, no cat". So either word has to stand alone.
@@ -23,7 +24,7 @@ _ALONE = re.compile(
     r"(?:(?<=[,:.\n])|\b(?:so|say|think)) ?[\"'*(]?\b(yes|no)"
     rf"(?=$| ?[.,:;!)\"'*\n\u2013\u2014{BOX_END}]| - | (?:it|there|the|this|that|they|because)\b)"
 )
-_DENIED = re.compile(r"\b(?:not|cannot|never)\b[^,;:]{0,40}$|n't\b[^,;:]{0,40}$")
+_DENIED = re.compile(r"(?:\b(?:not|cannot|never)|n't)\b[^,;:]{0,40}$|\bif\b")
 
 
 def read_yes_no(reply: str) -> str | None:
