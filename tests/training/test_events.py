@@ -79,7 +79,7 @@ def jobs(tiny_model, questions, tmp_path_factory):
     add("restarted", stage=3, run={"out_of_memory": "backward"})
     add("dropout", lora_dropout=0.3)
     add("dropout-validated", "text", validate_every=1, lora_dropout=0.3)
-    add("dropout-recomputed", lora_dropout=0.3)
+    add("dropout-recomputed", "generate", validate_every=1, lora_dropout=0.3)
     recomputed = runs["dropout-recomputed"]
     recomputed.job = replace(recomputed.job, resources=Resources(activation_checkpointing=True))
     train_in_workers(list(runs.values())[two:], 1, folder / "one.store")
@@ -98,7 +98,7 @@ def test_validation_is_the_same_on_two_workers_under_each_stage(jobs, stage):
         assert curve(jobs[f"two-validated-{stage}"], figure) == pytest.approx(one, rel=1e-4)
 
 
-@pytest.mark.parametrize("name", ["validated", "dropout-validated", "two-nf4"])
+@pytest.mark.parametrize("name", ["validated", "dropout-validated", "dropout-recomputed", "two-nf4"])
 def test_the_last_validation_is_that_of_the_stored_adapter(jobs, name):
     job = jobs[name]
     model = load(job.source.name, **job.source.settings.model_dump(include={"quantization", "dtype"}))

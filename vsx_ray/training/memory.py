@@ -1,5 +1,6 @@
 """Passes that outgrow memory: they are halved, and their activations recomputed."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -54,6 +55,9 @@ class PassLimit:
                 "or train.lora_rank, set model.quantization: nf4, or use a device with more memory."
             )
         self.recompute()
+        logging.getLogger(__name__).warning(
+            "A training pass of %d tokens ran out of memory. Going on with less at once.", self._cost(failed)
+        )
         return self._tokens or self._cost(failed)
 
     def recompute(self) -> None:
