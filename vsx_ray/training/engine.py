@@ -49,7 +49,7 @@ class _Handover(nn.Module):
 
 
 class Engine:
-    """Below ZeRO-3, a worker computes a pass's gradient on its own and hands it to DeepSpeed whole.
+    """Below ZeRO-3, a worker computes gradients on its own and hands them to DeepSpeed whole.
 
     No other worker is involved until then, so a pass that runs out of memory can be run again in parts, and a
     worker without questions hands over zeros and does not run the model.
@@ -87,20 +87,26 @@ class Engine:
         """One update from all these passes. Returns the gradient's norm before clipping."""
         for group in self._adam.param_groups:
             group["lr"] = lr
-        for batch in passes:
-            if self._stage == 3:
+        if self._stage == 3:
+            for batch in passes:
                 self._run_in_lockstep(batch)
-            else:
-                self._engine.backward(self._engine(self._gradients(batch)))
+        else:
+            # ZeRO-2 lets each of several workers keep only its part of the sum. Otherwise summing here saves a copy.
+            splits_sum = self._stage == 2 and torch.distributed.get_world_size() > 1
+            for together in ([batch] for batch in passes) if splits_sum else [passes]:
+                self._engine.backward(self._engine(self._gradients(together)))
         self._engine.step()
         norm = self._engine.get_global_grad_norm()
         return float("nan") if norm is None else float(norm)
 
-    def _gradients(self, batch: Pass) -> list[Tensor]:
-        if not batch.weight:
-            return [torch.zeros_like(weight) for weight in self._weights.values()]
-        parts = self._limit.run(batch, self._gradients_or_nothing)
-        total = next(parts)
+    def _gradients(self, passes: Sequence[Pass]) -> list[Tensor]:
+        parts = (
+            part
+            for batch in passes
+            if batch.weight
+            for part in self._limit.run(batch, self._gradients_or_nothing)
+        )
+        total = next(parts, None) or [torch.zeros_like(weight) for weight in self._weights.values()]
         for part in parts:
             for gradient in total:
                 gradient.add_(part.pop(0))

@@ -34,7 +34,7 @@ def plan_passes(model: LocalModel, job: TrainingJob) -> list[list[Pass]]:
         ]
         runs = [model.path.passes(share, budget, fits) for share in shares]
         passes = [Pass(shares[rank][run], weight) for run in runs[rank]]
-        # ZeRO reduces gradients after every pass, so all workers must count the same number.
+        # ZeRO-2 and 3 reduce gradients after every pass, so all workers must count the same number.
         plan.append(passes + [Pass(shares[0][:1], 0.0) for _ in range(max(map(len, runs)) - len(passes))])
     return plan
 
