@@ -9,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from vsx_ray.config.sensors import Display, Sensor
+from vsx_ray.data.leaks import lookalike_groups
 from vsx_ray.data.library import Library
 from vsx_ray.data.record import Question
 from vsx_ray.data.sampling import hold_out, sample
@@ -61,13 +63,21 @@ def test_lookalikes_stay_together_whatever_the_row_order(scenes, copies, share, 
     assert set(hold_out(random.sample(questions, len(questions)), share, library)[1]) == set(validation)
 
 
-def test_one_file_under_two_display_rules_stays_together(scenes):
-    library, found = scenes
-    pairs = [
-        replace(one[0], picture=replace(one[0].picture, content=str(i // 2))) for i, one in enumerate(found)
+def test_one_file_under_two_display_rules_stays_together(scenes, tmp_path):
+    sensors = {f"band{band}": Sensor(display=Display(bands=(band,))) for band in (0, 1)}
+    library = Library(Location.of(tmp_path), Sensors(sensors))
+    cubes = [tmp_path / f"{index}.npy" for index in range(30)]
+    for index, cube in enumerate(cubes):
+        np.save(cube, np.random.default_rng(index).random((8, 8, 2)).repeat(8, axis=0).repeat(8, axis=1))
+    questions = [
+        replace(scenes[1][0][0], sensor=sensor, picture=picture)
+        for cube in cubes
+        for sensor in sensors
+        for picture in library.pictures([(Location.of(cube), sensor)])
     ]
-    held = Counter(one.picture.content for one in hold_out(pairs, 0.5, library)[1])
-    assert set(held.values()) == {2}
+    assert len(lookalike_groups(library, [one.picture for one in questions])) == 60
+    held = Counter(one.picture.file for one in hold_out(questions, 0.5, library)[1])
+    assert list(held.values()) == [2] * 15
 
 
 @pytest.mark.parametrize(("copies", "cause"), [(1, "one image"), (3, "3 images that look alike")])
