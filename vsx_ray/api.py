@@ -85,6 +85,8 @@ def export(adapter: str | Path, folder: str | Path, dtype: str = "float32") -> N
 
 def _run(command: str, file: str | Path, overrides: Sequence[str]) -> "Manifest":
     loaded = load_sweep(file, overrides, train=command == "sweep")
-    from vsx_ray.experiment.run import run
+    from vsx_ray.experiment.run import apart_from_trained_sweep, run
 
-    return run(loaded, shlex.join(["vsx", command, str(file), *overrides]))
+    with loaded.plugins.active():
+        loaded = apart_from_trained_sweep(loaded) if command == "eval" else loaded
+        return run(loaded, shlex.join(["vsx", command, str(file), *overrides]))

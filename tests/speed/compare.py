@@ -12,7 +12,7 @@ from statistics import median
 import pandas as pd
 
 from tests.speed.sides import IMAGES_A_STEP, LR, MODEL, RANK, SETTINGS, scenes, sparse_benchmark, timed
-from vsx_ray.cluster.quiet import WORKER_ENVIRONMENT
+from vsx_ray.cluster.connection import WORKER_ENVIRONMENT
 from vsx_ray.storage import Location
 
 

@@ -3,10 +3,10 @@
 import signal
 import sys
 
-from vsx_ray.cluster import quiet
+from vsx_ray.cluster.local_cluster import local_cluster_settings
 
-if __name__ == "__main__":
-    quiet.prepare_loopback(private=False)
+
+def join():
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
@@ -21,3 +21,9 @@ if __name__ == "__main__":
     node = Node(settings, head=False)
     print("joined", flush=True)
     signal.pause()
+    return node
+
+
+if __name__ == "__main__":
+    with local_cluster_settings():
+        join()

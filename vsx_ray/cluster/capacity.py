@@ -1,20 +1,23 @@
-"""How many workers the cluster can hold, counting the nodes that its autoscaler may add."""
+"""What a cluster can hold, and what workers ask of it. Loads no Ray."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import ray
 
-from vsx_ray.cluster.autoscaler import UNBOUNDED, Nodes, largest_cluster
-from vsx_ray.config.schema import Resources
-from vsx_ray.errors import VsxError
+class Node(NamedTuple):
+    cpus: float
+    gpus: float = 0
+    # Zero where it is not known.
+    memory: float = 0
 
 
 @dataclass(frozen=True)
-class Demand:
-    """What one worker reserves."""
-
+class WorkerResources:
     cpus: int
     gpu: bool
+    # Counted for workers without a GPU only, which share their node's memory.
+    memory: float = 0
 
     def __str__(self) -> str:
         return f"{self.cpus} CPU{'s' * (self.cpus > 1)}{' and 1 GPU' * self.gpu}"
@@ -22,47 +25,56 @@ class Demand:
 
 @dataclass(frozen=True)
 class Capacity:
-    alive: Nodes
+    alive: tuple[Node, ...]
     # What the autoscaler may grow the cluster to. It knows nothing of nodes that were added by hand.
-    largest: Nodes
-
-    @classmethod
-    def of_cluster(cls) -> "Capacity":
-        return cls([(node["Resources"], 1) for node in ray.nodes() if node["Alive"]], largest_cluster())
+    largest: tuple[Node, ...] = ()
+    # Machines that the cluster file names and that have not joined. What they hold is not known yet.
+    awaited: int = 0
 
     @property
-    def is_one_node(self) -> bool:
-        return len(self.alive) == 1 and sum(max(count, 1) for _, count in self.largest) <= 1
-
-    def demand(self, resources: Resources) -> Demand:
-        has_gpus = any(node.get("GPU") and count for node, count in self.alive + self.largest)
-        return Demand(resources.cpus_per_worker, has_gpus if resources.gpu is None else resources.gpu)
-
-    def workers(self, demand: Demand, memory: float = 0) -> int:
-        """With `memory`, no node gets more workers of that many bytes than it has room for, but always one."""
-
-        def on(node: dict[str, float]) -> float:
-            by_memory = max(node["memory"] // memory, 1) if memory and node.get("memory") else UNBOUNDED
-            return min(node.get("CPU", 0) // demand.cpus, node.get("GPU", 0) if demand.gpu else by_memory)
-
-        return int(
-            max(sum(on(node) * count for node, count in nodes) for nodes in (self.alive, self.largest))
+    def nodes(self) -> tuple[Node, ...]:
+        return max(
+            self.alive,
+            self.largest,
+            key=lambda nodes: (sum(node.gpus for node in nodes), sum(node.cpus for node in nodes)),
         )
 
-    def refuse_what_never_fits(self, resources: Resources, trains: bool) -> None:
-        demand = self.demand(resources)
-        needed, room = resources.train_workers if trains else 1, self.workers(demand)
-        if needed > room:
-            raise VsxError(
-                f"This sweep can never fit: a cell needs {needed} workers with {demand} each, and the cluster "
-                f"has room for {room} at most. Change resources.train_workers, resources.cpus_per_worker or "
-                "resources.gpu, or use a larger cluster."
+    @property
+    def has_gpus(self) -> bool | None:
+        """None until a GPU has been seen, or every awaited machine has joined."""
+        return any(node.gpus for node in self.nodes) or (None if self.awaited else False)
+
+    def room(self, worker: WorkerResources) -> int:
+        return FreeResources(self.nodes).room(worker)
+
+
+class FreeResources:
+    """What is left of some nodes as workers are put on them, each on the first that has room."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self._whole = list(nodes)
+        self._left = list(self._whole)
+
+    def room(self, worker: WorkerResources) -> int:
+        return sum(self._room_on(index, worker) for index in range(len(self._left)))
+
+    def take(self, worker: WorkerResources, count: int) -> None:
+        for index, left in enumerate(self._left):
+            if not count:
+                return
+            here = min(count, self._room_on(index, worker))
+            memory = 0 if worker.gpu else worker.memory
+            self._left[index] = Node(
+                left.cpus - here * worker.cpus, left.gpus - here * worker.gpu, left.memory - here * memory
             )
+            count -= here
 
-
-def beside_the_driver() -> dict[str, float]:
-    """A resource request that holds no CPU, so that coordinators never take one that their workers need."""
-    here = ray.get_runtime_context().get_node_id()
-    node = next(node for node in ray.nodes() if node["NodeID"] == here)
-    head = "node:__internal_head__"
-    return {head if head in node["Resources"] else f"node:{node['NodeManagerAddress']}": 0.001}
+    def _room_on(self, index: int, worker: WorkerResources) -> int:
+        left, whole = self._left[index], self._whole[index]
+        limits = [left.cpus // worker.cpus]
+        if worker.gpu:
+            limits.append(left.gpus)
+        elif worker.memory and whole.memory:
+            # The size is an estimate, so an empty node always takes one worker.
+            limits.append(max(left.memory // worker.memory, left == whole))
+        return int(min(limits))

@@ -9,7 +9,7 @@ File = Annotated[Path, typer.Argument(help="A sweep file.")]
 Overrides = Annotated[
     list[str] | None, typer.Argument(help="key=value, such as train.n=50 or 'grid.train.k=[1,3]'.")
 ]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="List the cells, mark the finished ones, and stop.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Check the data, list the cells, and stop.")]
 
 
 def command(file: File, overrides: Overrides = None, dry_run: DryRun = False) -> None:
@@ -24,6 +24,7 @@ def start(file: Path, overrides: list[str], dry_run: bool, train: bool) -> None:
         loaded = api.load_sweep(file, overrides, train)
         from vsx_ray.experiment.preview import preview
 
-        preview(loaded)
+        with loaded.plugins.active():
+            preview(loaded)
     elif any(cell.status != "done" for cell in (api.sweep if train else api.evaluate)(file, overrides).cells):
         raise typer.Exit(1)

@@ -1,54 +1,159 @@
-"""What is left of a plan. Cells that share a training or a shard share its entry here."""
+"""What is left of a plan, and what each finished piece of it makes ready.
+
+A searched cell waits for its point's winner, a cell for its training, and a trained cell for its shards. Cells that
+share a training or a shard share its entry here.
+"""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
 
+from vsx_ray.cluster.workload import Failure, ShardTask, Update
 from vsx_ray.data.record import Picture
-from vsx_ray.evaluation.shards import Shard
-from vsx_ray.experiment.plan import Plan, Work
-from vsx_ray.models.source import feature_file
+from vsx_ray.experiment.observer import Observer
+from vsx_ray.experiment.plan import CellPlan, Plan
+from vsx_ray.experiment.searches import PointSearch, searches_of
 from vsx_ray.storage import Location
 from vsx_ray.training.job import TrainingJob
 
 
-@dataclass
 class Backlog:
-    plan: Plan
-    trainings: dict[str, TrainingJob] = field(default_factory=dict)
-    # Each missing shard, with the first cell that needs it.
-    shards: list[tuple[Work, Shard]] = field(default_factory=list)
-    # Why each failed cell failed, by name.
-    errors: dict[str, str] = field(default_factory=dict)
+    """The cluster's `Workload`."""
 
-    @classmethod
-    def of(cls, plan: Plan) -> "Backlog":
-        trainings = {
-            work.training.id: work.training for work in plan.work if work.training and not work.is_trained()
-        }
-        shards: dict[Location, tuple[Work, Shard]] = {}
-        for work in plan.work:
-            for shard in work.missing_shards():
-                shards.setdefault(shard.file(work.replies), (work, shard))
-        return cls(plan, trainings, list(shards.values()))
+    def __init__(self, plan: Plan, observer: Observer) -> None:
+        self._observer = observer
+        self._searches: list[PointSearch] = []
+        self._jobs: dict[str, TrainingJob] = {}
+        self._cells_of_job: dict[str, list[CellPlan]] = defaultdict(list)
+        self._cells_of_shard: dict[tuple[Location, str], list[CellPlan]] = {}
+        self._shards_left: dict[str, int] = {}
+        self._errors: dict[str, str] = {}
+        self._ready: list[ShardTask] = []
+        self._unfinished = {one.cell.name: one for one in plan.cells}
+        self._wanted: list[TrainingJob] | None = None
+        # Bases first: the queue of shards keeps this order.
+        for one in sorted(plan.cells, key=lambda one: one.training is not None):
+            if one.cell.search is None:
+                self._admit(one)
+        for search in searches_of(plan):
+            self._searches.append(search)
+            self._follow(search)
 
-    def fail(self, replies: str, message: str, shard: Shard | None = None) -> None:
-        """Fails the cells whose replies go in the folder of this name, or those of them that need `shard`."""
-        for work in self.plan.work:
-            if work.replies.name == replies and (
-                shard is None or shard.key in {own.key for own in work.shards}
-            ):
-                self.errors.setdefault(work.cell.name, message)
+    @property
+    def unfinished(self) -> list[CellPlan]:
+        return list(self._unfinished.values())
+
+    def is_done(self) -> bool:
+        return not self._unfinished
+
+    def summary(self) -> str:
+        searches = f"{len(self._searches)} to search, " if self._searches else ""
+        return f"{searches}{len(self._jobs)} to train and {len(self._unfinished)} to evaluate"
+
+    def leaves_gpus_open(self) -> bool:
+        return any(one.cell.resources.gpu is None for one in self._unfinished.values())
 
     def pictures(self) -> set[Picture]:
-        """All that workers may need to read."""
-        trained_on = {example[0].picture for job in self.trainings.values() for example in job.examples}
-        shards = {shard.key: shard for work, shard in self.shards if work.source.is_local}.values()
-        return trained_on.union(*(request.prompt.pictures for shard in shards for request in shard.requests))
+        cells = self.unfinished
+        evaluations = {evaluation for one in cells for evaluation in one.evaluations}
+        pictures = {
+            picture for each in evaluations for one in each.requests for picture in one.prompt.pictures
+        }
+        for job in filter(None, (one.training for one in cells)):
+            pictures.update(example[0].picture for example in job.examples)
+            pictures.update(job.validation.pictures if job.validation else ())
+        return pictures
 
-    def pictures_to_encode(self) -> int:
-        """How many of the training pictures have no features yet."""
-        wanted: dict[Location, set[Location]] = defaultdict(set)
-        for job in self.trainings.values():
-            folder = job.source.features(job.cache)
-            wanted[folder].update(feature_file(folder, picture) for picture in job.cached_pictures)
-        return sum(len(files.difference(folder.children())) for folder, files in wanted.items())
+    def trainings(self) -> list[TrainingJob]:
+        """Trials first, since cells wait for them. Then the longest, so that none is left to run alone."""
+        if self._wanted is None:
+            wanted = [search.wanted() for search in self._searches]
+            # The points' trials in turn, so that those which run side by side need not wait for each other.
+            turns = sorted(
+                ((turn, job) for jobs in wanted for turn, job in enumerate(jobs)), key=lambda one: one[0]
+            )
+            cells = sorted(self._jobs.values(), key=lambda job: -job.steps * (1 + (job.recipe.train.k or 0)))
+            self._wanted = list({job.id: job for job in [*(job for _, job in turns), *cells]}.values())
+        return self._wanted
+
+    def is_searching(self) -> bool:
+        return bool(self._searches)
+
+    def take_shards(self, served: bool = False) -> list[ShardTask]:
+        taken = [task for task in self._ready if task.source.is_local != served]
+        self._ready = [task for task in self._ready if task.source.is_local == served]
+        return taken
+
+    def most_shards_left(self) -> int:
+        return sum(len(one.shards) for one in self.unfinished)
+
+    def on_update(self, job: TrainingJob, update: Update) -> bool:
+        self._observer.on_update(job, update, self._cells_of_job.get(job.id, []))
+        for search in self._searches_with(job):
+            search.add_steps(job, update.steps)
+            self._follow(search)
+        return any(job.id == wanted.id for wanted in self.trainings())
+
+    def on_training_end(self, job: TrainingJob, failure: Failure | None) -> None:
+        self._wanted = None
+        self._observer.on_training_end(job)
+        self._jobs.pop(job.id, None)
+        for one in self._cells_of_job.pop(job.id, []):
+            if failure:
+                self._end(one, failure.message)
+            else:
+                self._admit(one)
+        for search in self._searches_with(job):
+            search.note_end(job, failure)
+            self._follow(search)
+
+    def on_shard_end(self, task: ShardTask, error: str | None) -> None:
+        self._observer.on_shard_end(task)
+        for one in self._cells_of_shard.pop((task.replies, task.shard.key)):
+            name = one.cell.name
+            if error and name not in self._errors:
+                self._errors[name] = error
+                self._observer.on_failure(one, error)
+            self._shards_left[name] -= 1
+            if not self._shards_left[name]:
+                self._end(one, None)
+
+    def _searches_with(self, job: TrainingJob) -> list[PointSearch]:
+        return [search for search in self._searches if search.has(job)]
+
+    def _follow(self, search: PointSearch) -> None:
+        self._wanted = None
+        ended = search.has_ended()
+        self._observer.on_search(search)
+        if ended:
+            self._searches.remove(search)
+            for one in search.cells():
+                self._unfinished[one.cell.name] = one
+                self._observer.on_chosen(one, search.chosen)
+                if search.error:
+                    self._end(one, search.error)
+                else:
+                    self._admit(one)
+
+    def _admit(self, one: CellPlan) -> None:
+        if one.training and not one.is_trained():
+            self._jobs.setdefault(one.training.id, one.training)
+            self._cells_of_job[one.training.id].append(one)
+            self._observer.expect_training(one)
+            return
+        adapter = one.training.adapter if one.training else None
+        missing, new = one.missing_shards(), []
+        for shard in missing:
+            if (one.replies, shard.key) not in self._cells_of_shard:
+                new.append(ShardTask(one.source, one.cell.resources, adapter, shard, one.replies))
+            self._cells_of_shard.setdefault((one.replies, shard.key), []).append(one)
+        self._ready += new
+        self._shards_left[one.cell.name] = len(missing)
+        self._observer.expect_shards(one, new)
+        if not missing:
+            self._end(one, None)
+
+    def _end(self, one: CellPlan, error: str | None) -> None:
+        if error:
+            self._errors[one.cell.name] = error
+            self._observer.on_failure(one, error)
+        del self._unfinished[one.cell.name]
+        self._observer.on_cell_end(one, self._errors.get(one.cell.name))

@@ -1,130 +1,109 @@
 """One sweep, from its checked file to its table."""
 
 import logging
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+import os
+from dataclasses import replace
+from unittest.mock import patch
 
-from rich.console import Console
-
+from vsx_ray import progress
 from vsx_ray.config.load import Sweep
+from vsx_ray.config.objectives import BASE
 from vsx_ray.errors import VsxError
 from vsx_ray.experiment.backlog import Backlog
+from vsx_ray.experiment.observer import Observer
 from vsx_ray.experiment.plan import Plan
-from vsx_ray.experiment.record import gather, manifest_of
-from vsx_ray.experiment.terminal import Bars, logging_to
+from vsx_ray.experiment.preflight import check_all_rows, refuse_an_output_that_ray_deletes
+from vsx_ray.experiment.record import Record
+from vsx_ray.experiment.terminal import Terminal, interrupted_by_signals
+from vsx_ray.models.backends import open_model
 from vsx_ray.models.interface import Model
 from vsx_ray.report.build import build_report
-from vsx_ray.report.manifest import Manifest
+from vsx_ray.report.manifest import MANIFEST_FILE, Manifest
 from vsx_ray.report.terminal import show
 from vsx_ray.storage import Location
 from vsx_ray.tracking.tracker import Tracker, ui_command
 
 
-class _Watcher(Bars):
-    """Also passes training steps on to MLflow, of which the driver is the only writer."""
-
-    def __init__(self, console: Console, plan: Plan, manifest: Manifest, tracker: Tracker) -> None:
-        super().__init__(console)
-        self._cells, self._tracker = list(zip(plan.work, manifest.cells, strict=True)), tracker
-
-    def trained(self, training: str, steps: list[dict[str, float]]) -> None:
-        for work, info in self._cells:
-            if work.training and work.training.id == training:
-                self._tracker.log_steps(info, steps)
-
-
 def run(sweep: Sweep, command: str = "") -> Manifest:
     """Does what is missing and reports on all of it. Failed cells are marked in the manifest."""
-    _refuse_an_output_that_ray_deletes(Location.of(sweep.file.output))
-    plan = Plan.of(sweep)
-    log = plan.folder / "sweep.log"
-    with logging_to(log) as console, _stopping_on_sigterm():
-        backlog, manifest = Backlog.of(plan), manifest_of(plan, command)
-        tracker = Tracker(manifest, sweep.file.mlflow)
-        waiting = {work.replies for work, _ in backlog.shards}
-        console.print(
-            f"{manifest.title}: {len(plan.work)} cells, {len(backlog.trainings)} to train and {len(waiting)} "
-            f"to evaluate. Log: {log}",
-            soft_wrap=True,
-        )
-        # Written first too, so that the files never describe an earlier run, and `vsx report` works meanwhile.
-        if backlog.trainings or backlog.shards:
-            gather(plan, manifest, {})
-            build_report(plan.folder)
+    refuse_an_output_that_ray_deletes(Location.of(sweep.file.output))
+    # Libraries set variables as they load, and the caller's environment is not theirs to change.
+    with patch.dict(os.environ), interrupted_by_signals(), Terminal() as terminal:
+        plan = Plan.of(sweep)
+        log = terminal.send_libraries_to(plan.folder / "sweep.log")
+        record = Record(plan, command)
+        manifest, tracker = record.manifest, Tracker(record.manifest, sweep.file.mlflow)
+        manifest.search = sweep.file.search if any(one.search for one in sweep.cells) else None
+        observer = Observer(plan.folder, record, tracker)
+        backlog = Backlog(plan, observer)
+        progress.say(f"{manifest.title}: {len(plan.cells)} cells, {backlog.summary()}. Log: {log}")
+
         try:
-            with _Watcher(console, plan, manifest, tracker) as watcher:
-                _work_off(backlog, watcher)
-        except KeyboardInterrupt:
+            if not backlog.is_done():
+                check_all_rows(backlog.unfinished, plan.inputs)
+                # Written first too, so that the files never describe an earlier run.
+                record.write()
+                build_report(plan.folder)
+                observer.start()
+                _ask_served_models(backlog, plan)  # first, so that a missing key shows at once
+            if not backlog.is_done():
+                _run_on_the_cluster(backlog, plan)
+
+            for info in manifest.cells:
+                info.mlflow_run_id = tracker.run_id(info)
+            record.write()
+            report = build_report(plan.folder)
+            tracker.finish(manifest, report)
+        except BaseException as ending:
             tracker.stop()
-            gather(plan, manifest, backlog.errors)
-            console.print("Stopped. Run the same command to continue from here.")
+            if observer.has_started:
+                record.write()
+            if isinstance(ending, KeyboardInterrupt):
+                progress.say("Stopped. Run the same command to continue from here.")
             raise
 
-        for info in manifest.cells:
-            info.mlflow_run_id = tracker.run_id(info)
-        gather(plan, manifest, backlog.errors)
-        report = build_report(plan.folder)
-        tracker.finish(manifest, report)
-        show(report, console)
+        terminal.end_progress()
+        show(report, terminal.console)
         failed = [f"{info.cell} failed: {info.error}" for info in manifest.cells if info.status == "failed"]
-        ending = [f"Results: {plan.folder}", f"MLflow:  {ui_command(plan.inputs.output, sweep.file.mlflow)}"]
-        for line in [*failed, *filter(None, [tracker.problem]), *ending]:
-            console.print(line, soft_wrap=True)
+        places = [f"Results: {plan.folder}", f"MLflow:  {ui_command(plan.inputs.output, sweep.file.mlflow)}"]
+        for line in [*failed, *filter(None, [tracker.problem]), *places]:
+            terminal.console.print(line, soft_wrap=True)
     return manifest
 
 
-def _work_off(backlog: Backlog, watcher: _Watcher) -> None:
-    watcher.expect("Evaluating", sum(len(shard.requests) for _, shard in backlog.shards))
-    _ask_served_models(backlog, watcher)  # first, so that a missing key shows at once
-    if backlog.trainings or any(work.source.is_local for work, _ in backlog.shards):
-        from vsx_ray.cluster.cluster import connected
+def apart_from_trained_sweep(sweep: Sweep) -> Sweep:
+    """For `vsx eval`, whose bases alone must not replace the report and the runs of a sweep that trained."""
+    folder = Location.of(sweep.file.output) / sweep.file.name
+    if not (folder / MANIFEST_FILE).exists() or all(
+        one.objective == BASE for one in Manifest.read(folder).cells
+    ):
+        return sweep
+    name = f"{sweep.file.name}-eval"
+    file, document = sweep.file.model_copy(update={"name": name}), sweep.document | {"name": name}
+    return apart_from_trained_sweep(replace(sweep, file=file, document=document))
 
-        with connected():
-            from vsx_ray.cluster.execution import execute
 
-            execute(backlog, watcher)
-
-
-def _ask_served_models(backlog: Backlog, watcher: _Watcher) -> None:
-    """From the driver, so that API keys never enter Ray."""
+def _ask_served_models(backlog: Backlog, plan: Plan) -> None:
+    """From the driver, so that API keys never enter Ray. After one failure, a model is not asked again."""
     models: dict[Location, Model] = {}
-    for work, shard in backlog.shards:
-        if endpoint := work.cell.model.endpoint:
-            from vsx_ray.models.served import ServedModel
-
-            try:
-                if work.cell.name not in backlog.errors:
-                    if work.replies not in models:
-                        models[work.replies] = ServedModel(
-                            work.source.name, endpoint, backlog.plan.inputs.cache
-                        )
-                    shard.run(models[work.replies], work.replies)
-            except VsxError as error:
-                logging.getLogger(__name__).error("%s: %s", work.cell.name, error)
-                backlog.fail(work.replies.name, str(error), shard)
-            watcher.advance("Evaluating", len(shard.requests))
+    errors: dict[Location, str] = {}
+    for task in backlog.take_shards(served=True):
+        try:
+            if task.replies not in errors:
+                if task.replies not in models:
+                    models[task.replies] = open_model(task.source.settings, plan.inputs.cache)
+                task.shard.run(models[task.replies], task.replies)
+        except VsxError as error:
+            logging.getLogger(__name__).error("%s: %s", task.source.name, error)
+            errors[task.replies] = str(error)
+        backlog.on_shard_end(task, errors.get(task.replies))
 
 
-def _refuse_an_output_that_ray_deletes(output: Location) -> None:
-    # Under `--working-dir`, a job starts in a copy that Ray deletes when the job ends.
-    if output.is_local and {"runtime_resources", "working_dir_files"} <= set(Path(output.uri).parts):
-        raise VsxError(
-            f"output is {output}, inside the job's temporary working directory, which Ray deletes. "
-            "Give an absolute path, a path that starts with ~, or an s3:// URI."
-        )
+def _run_on_the_cluster(backlog: Backlog, plan: Plan) -> None:
+    from vsx_ray.cluster.connection import connected
 
+    with connected() as is_private:
+        from vsx_ray.cluster.dispatcher import dispatch, run_context
 
-@contextmanager
-def _stopping_on_sigterm() -> Iterator[None]:
-    """`ray job stop` sends SIGTERM, which then ends a sweep as Ctrl-C does."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+        with run_context(plan.folder, plan.inputs.cache, is_private) as context:
+            dispatch(backlog, context)
