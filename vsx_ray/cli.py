@@ -12,6 +12,7 @@ from vsx_ray.errors import VsxError
 COMMANDS = [
     "sweep",
     "eval",
+    "doctor",
     "score",
     "check",
     "render",
