@@ -18,6 +18,7 @@ from vsx_ray.evaluation.reading import (
     read,
     read_choice,
     read_yes_no,
+    statements,
     wording,
     yes_no,
 )
@@ -60,6 +61,7 @@ REVISIONS = [
     "[THINK]\\boxed{{{}}}[/THINK]({})", "Option {} is too few.\n\n\\boxed{{{}}}", "It is not {}. It is {}.",
     "{}.\nOn a closer look, the correct answer is {}.", "Answer: {1}\nQuestion: And now? Answer: {0}",
     "The answer is {1}, and {0} is too few.", "\\boxed{{{1}}}\nOption {0} would be correct if it were cold.",
+    "Answer: {1}. The glow is actually brightest at point ({0}).",
     "It is not {}, so it is {}.", "Not {}, but {}.", "{}. No, wait, {}.", "{}. Sorry, I mean {}.",
 ]  # fmt: skip
 PEOPLE = {"A": "One person", "B": "Two people", "C": "Two people and a dog", "D": "There is nobody."}
@@ -252,7 +254,7 @@ def test_yes_and_no_are_treated_alike(form, is_read):
 
 
 def patterns():
-    for module in (choice, markup, options, wording, yes_no):
+    for module in (choice, markup, options, statements, wording, yes_no):
         assert not re.search(r"\bre\.(?!compile|Match|[A-Z]{2})", inspect.getsource(module))
         yield from ((module, *one) for one in vars(module).items() if isinstance(one[1], re.Pattern))
 

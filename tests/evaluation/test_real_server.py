@@ -71,6 +71,7 @@ def test_smolvlm_behind_transformers_serve(served, load, library, tmp_path):
     assert graded["predicted"].notna().all(), graded["reply"][0]
     colour = Prompt("colour", (library.picture(png(0), "rgb"), "What color is the image? Answer briefly."))
     assert "blue" in model.generate([colour], 8)[0].text.lower()
+    assert model.generate([Prompt("long", (*colour.pictures, "Describe the image in detail."))], 2)[0].cut_off
     server.kill()
     server.wait()
     assert evaluate(benchmark, model, max_new_tokens=6).equals(graded)

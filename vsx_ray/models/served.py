@@ -70,7 +70,7 @@ class ServedModel:
 
     def _ask_all(self, prompts: dict[str, Prompt], max_new_tokens: int) -> dict[str, Completion]:
         stop = threading.Event()
-        replies = {}
+        replies: dict[str, Completion] = {}
 
         def ask_and_keep(key: str) -> None:
             if stop.is_set():

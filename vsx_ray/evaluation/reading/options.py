@@ -105,6 +105,11 @@ class Options:
                 found[label] = found.get(label, False) or affirmed
         return found
 
+    def affirmed(self, sentence: str) -> str | None:
+        """The one option that a sentence affirms, if it mentions no other."""
+        mentions = self.mentioned(sentence)
+        return only(set(mentions)) if all(mentions.values()) else None
+
     def _core(self, words: Words) -> Words:
         """Of "in the lower right part", "lower right" is what sets it apart from the other parts."""
         own = [place for place, word in enumerate(words) if word not in self._shared]
@@ -118,6 +123,11 @@ class Options:
                 for start, word in enumerate(bare):
                     if word == own[0] and bare[start : start + len(own)] == own:
                         yield places[start], places[start + len(own) - 1] + 1, label
+
+
+def only(labels: set[str]) -> str | None:
+    """The label, if there is exactly one and it is not empty."""
+    return (next(iter(labels)) or None) if len(labels) == 1 else None
 
 
 def past_label(rest: str) -> str:

@@ -43,7 +43,10 @@ NEGATION = re.compile(
     re.IGNORECASE,
 )
 HEDGE = re.compile(r"\b(?:maybe|perhaps|possibly|might|may|could|either)\b|\?", re.IGNORECASE)
-RETRACTION = re.compile(r"\b(?:wait|actually|on second thoughts?|I mean|correction)\b", re.IGNORECASE)
+RETRACTION = re.compile(
+    r"(?:[.!?,] |\n)(?:(?:but|no|oh),? )?(?:wait|actually|on second thoughts?|I mean|correction)\b",
+    re.IGNORECASE,
+)
 WITHDRAWAL = re.compile(
     r"\b(?:wait|actually|but|sorry)[,.]? (?:no[.,!]|I (?:cannot|can't) tell"
     r"|(?:that|this|it)(?: is|'s) (?:wrong|incorrect|not(?: right| correct|\.)))",
