@@ -1,6 +1,7 @@
 """`vsx score`: score saved replies."""
 
 import json
+import sys
 from typing import Annotated, Any, Literal
 
 import typer
@@ -27,8 +28,11 @@ def command(
 ) -> None:
     """Score saved replies: a sweep's, the VS-TDX authors', VLMEvalKit's, or a benchmark's own format."""
     from vsx_ray.evaluation.scoring import score
+    from vsx_ray.progress import plain_console, showing
 
-    result = score(predictions, benchmark, answers=answers, cell=cell, reading=reading, split=split).as_dict()
+    with showing(plain_console(sys.stderr)):
+        scores = score(predictions, benchmark, answers=answers, cell=cell, reading=reading, split=split)
+    result = scores.as_dict()
     if as_json:
         print(json.dumps(result, indent=2))
     else:
