@@ -6,7 +6,9 @@ from vsx_ray.config.cells import Recipe
 from vsx_ray.config.model import ModelSettings
 from vsx_ray.config.train import TrainSettings
 from vsx_ray.data.sampling import sample
+from vsx_ray.models import precision
 from vsx_ray.models.adapters import new_adapter
+from vsx_ray.models.footprint import Footprint
 from vsx_ray.models.local import LocalModel, best_device
 from vsx_ray.models.source import resolve
 from vsx_ray.training.step import Pass, PassLoss, exchanges_of
@@ -22,6 +24,12 @@ def source(name, **settings):
 
 def load(name, cache=None, **settings):
     return LocalModel.load(source(name, **settings), cache, best_device())
+
+
+def without_bf16(monkeypatch):
+    """`auto` then computes in fp32, and a small model keeps its weights narrow as a large one would."""
+    monkeypatch.setattr(precision, "bf16_is_fast", lambda device: False)
+    monkeypatch.setattr(Footprint, "for_training", lambda self, memory: self)
 
 
 def recipe(**settings):

@@ -14,11 +14,10 @@ from torch.utils._pytree import tree_leaves
 from transformers import AutoConfig, AutoModelForImageTextToText
 
 from tests import tiny
-from tests.loaded import attach_random_adapter, load, recipe, source, whole_pass
+from tests.loaded import attach_random_adapter, load, recipe, source, whole_pass, without_bf16
 from tests.training.workers import join_group
 from vsx_ray.config.load import load_sweep
 from vsx_ray.config.model import ModelSettings
-from vsx_ray.models import precision
 from vsx_ray.models.architecture import Architecture
 from vsx_ray.models.footprint import OVERHEAD, USABLE, Footprint, PassSize, worker_bytes
 from vsx_ray.models.interface import Continuations, Prompt
@@ -179,7 +178,7 @@ def small(request, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def auto_is_float32(monkeypatch):
-    monkeypatch.setattr(precision, "bf16_is_fast", lambda device: False)
+    without_bf16(monkeypatch)
 
 
 @pytest.fixture(scope="module")

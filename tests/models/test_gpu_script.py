@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 
+import pytest
 import torch
 from transformers import AutoModelForImageTextToText
 
@@ -10,6 +11,7 @@ from tests import tiny
 from tests.speed import gpu
 
 
+@pytest.mark.slow
 def test_it_runs_at_a_tiny_size():
     printed = subprocess.check_output([sys.executable, "-m", "tests.speed.gpu", "--tiny"], text=True)
     figures = {name: json.loads(value) for name, value in re.findall(r"^(\w+): (.*)$", printed, re.MULTILINE)}

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,10 +14,11 @@ from tests.loaded import (
     loss_and_gradient,
     recipe,
     relative_gap,
+    source,
     whole_pass,
 )
 from vsx_ray.errors import VsxError
-from vsx_ray.models import attention
+from vsx_ray.models import attention, local, precision
 from vsx_ray.models.families.qwen2_vl import Qwen2VL
 from vsx_ray.models.interface import Continuations, Prompt
 from vsx_ray.models.local import LocalModel
@@ -124,6 +126,30 @@ def test_overlong_rows_and_control_tokens_are_refused_by_id(tiny_model, question
         model.likelihoods(asked([questions[0], replace(questions[1], id="long", answer="dog " * 2048)]))
     with pytest.raises(VsxError, match=r"marked: <\|image_pad\|> is one of this model's control tokens"):
         model.likelihoods(asked([replace(questions[0], id="marked", question="Is <|image_pad|> here?")]))
+
+
+def test_features_and_the_verdict_are_made_again_for_other_arithmetic(
+    tiny_model, questions, tmp_path, monkeypatch
+):
+    cache, probes = Location.of(tmp_path), []
+    monkeypatch.setattr(local, "reason_for_plain_path", lambda *_: probes.append(1))
+    for fast, quantization, expected in [
+        (True, "nf4", 1),
+        (True, "nf4", 1),
+        (True, "none", 2),
+        (False, "nf4", 3),
+    ]:
+        monkeypatch.setattr(precision, "bf16_is_fast", lambda device, fast=fast: fast)
+        model = load(tiny_model("llava"), cache, dtype="auto", quantization=quantization)
+        assert model.features.embeddings(questions[0].picture).dtype == model.dtype
+        assert len(probes) == expected
+
+
+def test_a_folder_that_was_rewritten_after_planning_is_refused(tiny_model, tmp_path):
+    planned = source(str(shutil.copytree(tiny_model("llava"), tmp_path / "model")))
+    (tmp_path / "model" / "generation_config.json").write_text('{"repetition_penalty": 2.0}')
+    with pytest.raises(VsxError, match="rewritten"):
+        LocalModel.load(planned, None, torch.device("cpu"))
 
 
 def test_processor_options_take_effect_or_are_refused(tiny_model, questions):

@@ -6,10 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from transformers import PreTrainedModel
 
-from tests.loaded import load, source
+from tests.loaded import load, source, without_bf16
 from vsx_ray.errors import VsxError
-from vsx_ray.models import decoding, local, memory, precision
+from vsx_ray.models import decoding, local, memory
 from vsx_ray.models.families.base import Family
 from vsx_ray.models.interface import Continuations, Prompt
 from vsx_ray.models.local import LocalModel
@@ -78,6 +79,12 @@ def test_an_image_is_encoded_again_after_running_out_once(tiny_model, questions,
     assert results(model, questions)[1].equal(expected[1]) and not errors
 
 
+def test_weights_that_do_not_fit_get_a_remedy(tiny_model, monkeypatch):
+    monkeypatch.setattr(PreTrainedModel, "from_pretrained", lambda *_, **__: torch.empty(2**50))
+    with pytest.raises(VsxError, match=r"do not fit on .* Use model.quantization: nf4"):
+        load(tiny_model("llava"))
+
+
 def test_a_failed_attempt_is_freed_before_the_next_and_other_errors_pass():
     held = []
 
@@ -141,7 +148,7 @@ def test_a_container_s_limit_counts(tmp_path, monkeypatch):
 def test_a_cpu_unpacks_weights_only_with_room_and_to_the_same_bits(
     short_of, dtype, tiny_model, questions, monkeypatch
 ):
-    monkeypatch.setattr(precision, "bf16_is_fast", lambda device: False)
+    without_bf16(monkeypatch)
     arguments = source(tiny_model("llava"), quantization="nf4", dtype=dtype), None, torch.device("cpu")
     roomy = LocalModel.for_inference(*arguments)
     if short_of == "size":

@@ -15,6 +15,7 @@ from tests.loaded import (
     relative_gap,
     source,
     whole_pass,
+    without_bf16,
 )
 from tests.training.workers import join_group
 from vsx_ray import api
@@ -32,7 +33,7 @@ from vsx_ray.training.job import TrainingJob
 
 @pytest.fixture
 def slow_bf16(monkeypatch):
-    monkeypatch.setattr(precision, "bf16_is_fast", lambda device: False)
+    without_bf16(monkeypatch)
 
 
 class Products(TorchDispatchMode):
@@ -94,6 +95,17 @@ def test_without_fast_bf16_the_bf16_model_s_weights_are_computed_in_float32(
     assert max(map(relative_gap, found, expected)) < 1e-4
 
 
+def test_a_small_model_is_widened_once_and_trains_to_the_same_bits(tiny_model, questions, monkeypatch):
+    monkeypatch.setattr(precision, "bf16_is_fast", lambda device: False)
+    wide, plan, gradients = load(tiny_model("llava"), dtype="auto", quantization="nf4"), recipe(), []
+    assert {weight.dtype for weight in wide.model.parameters()} == {torch.float32}
+    without_bf16(monkeypatch)
+    for model in (wide, load(tiny_model("llava"), dtype="auto", quantization="nf4")):
+        attach_random_adapter(model, plan)
+        gradients.append(loss_and_gradient(model, plan, whole_pass(model, questions))[1])
+    assert relative_gap(*gradients) <= (1e-5 if wide.model.device.type == "cuda" else 0)
+
+
 def test_asking_an_adapter_that_names_bfloat16_emulates_nothing(tiny_model, questions, tmp_path, slow_bf16):
     model, folder = load(tiny_model("llava"), dtype="bfloat16", quantization="nf4"), Location.of(tmp_path)
     attach_random_adapter(model, recipe())
@@ -131,5 +143,4 @@ def test_a_cell_s_workers_agree_and_zero_3_splits_the_narrow_weights(
     loss, gradient = loss_and_gradient(alone, plan, whole_pass(alone, questions))
     (step,) = job.record()["steps"]
     assert step["loss"] == pytest.approx(float(loss), rel=1e-5)
-    # PEFT rounds a new adapter to the type that the base's weights are stored in, which differs under ZeRO-3.
-    assert step["grad_norm"] == pytest.approx(float(gradient.norm()), rel=1e-2)
+    assert step["grad_norm"] == pytest.approx(float(gradient.norm()), rel=1e-4)

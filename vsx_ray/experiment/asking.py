@@ -59,6 +59,7 @@ def ask(
     from transformers.utils.logging import disable_progress_bar
 
     from vsx_ray.models.local import load_model
+    from vsx_ray.models.memory import release_memory
 
     disable_progress_bar()
     replies = {}
@@ -70,6 +71,8 @@ def ask(
             replies[name] = loaded.generate([Prompt("The question", (picture, question))], max_new_tokens)[
                 0
             ].text.strip()
+        del loaded  # or two bases would be in memory while the next one loads
+        release_memory()
     return replies
 
 

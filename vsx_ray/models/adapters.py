@@ -47,7 +47,12 @@ def new_adapter(family: Family, train: TrainSettings) -> Any:
         lora_dropout=train.lora_dropout,
         target_modules=layers,
     )
-    return get_peft_model(family.model, config)
+    adapted = get_peft_model(family.model, config)
+    # PEFT rounds new weights to the base's type. They start the same where that has since been widened.
+    for weight in adapted.parameters():
+        if weight.requires_grad:
+            weight.data = weight.data.to(family.model.config.dtype).float()
+    return adapted
 
 
 def read_adapter(model: Any, folder: Location) -> Any:

@@ -62,8 +62,15 @@ class Footprint:
 
     def for_inference(self, memory: float) -> Self:
         """With the weights unpacked to the type that is computed in, if that leaves room for long passes."""
-        unpacked = replace(self, quantised=False, stored=self.computed)
-        return unpacked if unpacked.idle() <= 0.7 * memory else self
+        return self._unpacked() if self._unpacked().idle() <= 0.7 * memory else self
+
+    def for_training(self, memory: float) -> Self:
+        """With a small model's weights unpacked, where each product would otherwise have to widen them."""
+        small = self._unpacked().idle() - OVERHEAD <= 0.2 * memory
+        return self._unpacked() if small and self.computed > self.stored else self
+
+    def _unpacked(self) -> Self:
+        return replace(self, quantised=False, stored=self.computed)
 
     def idle(self) -> float:
         model = self.model
@@ -161,7 +168,7 @@ def worker_bytes(
     pass_tokens: int | None = None,
     device: str = "cuda",
     memory: float = 24e9,
-    span: int = 1024,
+    span: int = 512,
 ) -> float:
     """The planned peak of training or, without `train`, of evaluation, on a device with this much memory.
 
@@ -174,6 +181,7 @@ def worker_bytes(
     )
     usable = USABLE[device] * memory
     if train:
+        footprint = footprint if train.deepspeed.stage == 3 else footprint.for_training(usable)
         peaks = [
             footprint.training(
                 PassSize(tokens, span, min(tokens // 2, VOCABULARY_ROWS), span), train, recompute

@@ -10,6 +10,7 @@ from torch import nn
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, BitsAndBytesConfig
 
 from vsx_ray.errors import VsxError, did_you_mean
+from vsx_ray.models.memory import is_out_of_memory
 from vsx_ray.models.precision import weight_values
 from vsx_ray.models.source import Source
 
@@ -71,9 +72,18 @@ def load_weights(source: Source, device: torch.device, shardable: bool = False) 
             llm_int8_skip_modules=_outside_the_decoder(skeleton),
         )
     # On a GPU, transformers would fetch unpinned kernels, chosen for inference and so free to lack gradients.
-    model = AutoModelForImageTextToText.from_pretrained(
-        **source.pretrained, dtype=dtype, device_map={"": device}, use_kernels=False, **options
-    )
+    try:
+        model = AutoModelForImageTextToText.from_pretrained(
+            **source.pretrained, dtype=dtype, device_map={"": device}, use_kernels=False, **options
+        )
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        smaller = "" if settings.quantization == "nf4" else "model.quantization: nf4, "
+        raise VsxError(
+            f"Out of memory: the weights of {source.name} do not fit on {device}. Use {smaller}a smaller "
+            "model or a device with more free memory."
+        ) from None
     _keep_nf4_trainable(model)
     return model.eval().requires_grad_(False)
 

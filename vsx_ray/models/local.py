@@ -87,18 +87,27 @@ class LocalModel:
         model = load_weights(source, device, shardable)
         processor, options = load_processor(source)
         source.require_unchanged(cache)
-        return cls(model, processor, source, options, cache, dtype)
+        loaded = cls(model, processor, source, options, cache, dtype)
+        if not shardable:
+            loaded._unpack_to(loaded.footprint.for_training(loaded.memory))
+        return loaded
 
     @classmethod
     def for_inference(cls, source: Source, cache: Location | None, device: torch.device) -> "LocalModel":
         loaded = cls.load(source, cache, device)
-        packed, loaded.footprint = loaded.footprint, loaded.footprint.for_inference(loaded.memory)
-        # On a CPU, packed and unpacked weights give the same bits.
-        if loaded.footprint != packed and has_free(device, loaded.footprint.idle() - packed.idle()):
-            dequantise(loaded.model)
-            if loaded.dtype == torch.float32:
-                precision.widen(loaded.model.parameters())
+        planned = loaded.footprint.for_inference(loaded.memory)
+        if has_free(device, planned.idle() - loaded.footprint.idle()):
+            loaded._unpack_to(planned)
+        # Passes follow the plan either way. On a CPU, packed and unpacked weights then give the same bits.
+        loaded.footprint = planned
         return loaded
+
+    def _unpack_to(self, planned: Footprint) -> None:
+        if planned != self.footprint:
+            dequantise(self.model)
+            if self.dtype == torch.float32:
+                precision.widen(self.model.parameters())
+            self.footprint = planned
 
     def _probe(self, cache: Location | None) -> str | None:
         memo = self.source.verdict_file(cache, type(self.family), self.arithmetic) if cache else None

@@ -9,7 +9,7 @@ from vsx_ray.data.library import Library
 from vsx_ray.data.record import Picture
 from vsx_ray.data.sampling import Example
 from vsx_ray.errors import Problems, VsxError
-from vsx_ray.models.chat import Chat, Exchange
+from vsx_ray.models.chat import Chat, Exchange, training_row
 from vsx_ray.models.families import family_of
 from vsx_ray.models.interface import Continuations, Prompt
 from vsx_ray.models.loading import load_processor, load_skeleton
@@ -43,9 +43,7 @@ def check_rows(
         rows[request.max_new_tokens][
             Continuations(request.prompt, request.candidates, request.whole_answers)
         ] = None
-    for question in (question for example in examples for question in example):
-        prompt = Prompt(question.id, (question.picture, question.question))
-        rows[0][Continuations(prompt, (question.answer, *question.negatives))] = None
+    rows[0] |= dict.fromkeys(training_row(question) for example in examples for question in example)
 
     reader = _Reader(source, library)
     problems = Problems(f"{source.name} cannot take these rows:", catches=(ValueError,))

@@ -15,13 +15,13 @@ from deepspeed.utils import (
 from torch import Tensor, nn
 
 from vsx_ray.config.train import TrainSettings
+from vsx_ray.models.footprint import LARGEST_BUCKET
 from vsx_ray.models.memory import is_out_of_memory
 from vsx_ray.training.errors import PassTooLarge
 from vsx_ray.training.memory import PassLimit
 from vsx_ray.training.step import Pass, PassLoss
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
-_LARGEST_BUCKET = 50_000_000
 
 
 class _KnownGradients(torch.autograd.Function):
@@ -64,7 +64,7 @@ class Engine:
         self._adam = torch.optim.AdamW(
             self._weights.values(), train.lr, weight_decay=train.weight_decay, fused=True
         )
-        bucket = min(_LARGEST_BUCKET, 2 * sum(weight.numel() for weight in self._weights.values()))
+        bucket = min(LARGEST_BUCKET, 2 * sum(weight.numel() for weight in self._weights.values()))
         # DeepSpeed's bf16 mode is left off: it would hold the LoRA weights in bf16, not only compute in it.
         config = {
             "train_micro_batch_size_per_gpu": 1,

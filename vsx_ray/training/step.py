@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from vsx_ray.config.cells import Recipe
 from vsx_ray.data.sampling import Example
-from vsx_ray.models.chat import Conversation, Exchange
-from vsx_ray.models.interface import Continuations, Prompt
+from vsx_ray.models.chat import Conversation, Exchange, training_row
 from vsx_ray.models.local import LocalModel
 from vsx_ray.models.transfer import to_device
 from vsx_ray.training.objectives.scores import Scores, losses
@@ -40,13 +39,7 @@ class Pass:
 
 
 def exchanges_of(model: LocalModel, examples: Sequence[Example]) -> list[Exchange]:
-    return [
-        model.chat.exchange(
-            Continuations(Prompt(one.id, (one.picture, one.question)), (one.answer, *one.negatives))
-        )
-        for example in examples
-        for one in example
-    ]
+    return [model.chat.exchange(training_row(one)) for example in examples for one in example]
 
 
 def pass_logprobs(model: LocalModel, batch: Pass) -> Tensor:
