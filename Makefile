@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup quickstart test lint cluster speed pins
+.PHONY: setup quickstart test test-slow lint cluster speed pins
 
 setup: .venv/installed
 
@@ -14,7 +14,10 @@ quickstart: setup
 	$(BIN)/vsx sweep sweeps/quickstart.yaml
 
 test: setup
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -m 'not slow' $(ARGS)
+
+test-slow: setup
+	$(BIN)/pytest -m slow $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -149,7 +149,7 @@ def finish(process, status=0):
     return process.printed()
 
 
-def write_sweep(folder, model, train_images=6, test_images=12, **blocks):
+def write_sweep(folder, model, /, train_images=6, test_images=12, **blocks):
     sweep = {
         "name": "s",
         "model": {"name": model, "dtype": "float32"},

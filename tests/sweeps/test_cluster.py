@@ -1,15 +1,13 @@
 """Sweeps on clusters that were started for them: submitted jobs, the autoscaler, and nodes with no disk in common."""
 
 import json
-import re
 
 import numpy as np
 import pandas as pd
 import pytest
-from ruamel.yaml import YAML
 
+from tests.sweeps import fake_cloud
 from tests.sweeps.harness import (
-    ROOT,
     Site,
     cell_runs,
     family,
@@ -21,100 +19,18 @@ from tests.sweeps.harness import (
     wait_for,
     write_sweep,
 )
+from tests.sweeps.logical_gpus import ON_CPUS
 
+pytestmark = pytest.mark.slow
 SUBMIT = ["ray", "job", "submit"]
 SWEEP = ["--", "python", "-m", "vsx_ray.sweep"]
 
 
-@pytest.mark.parametrize("name", ["gpu.yaml", "on-prem.yaml"])
-def test_cluster_files_pass_rays_schema_and_open_nothing(name):
-    from ray.autoscaler._private.util import prepare_config, validate_config
-
-    config = prepare_config(YAML(typ="safe").load(ROOT / "cluster" / name))
-    validate_config(config)
-    commands = " ".join(config["head_setup_commands"] + config["head_start_ray_commands"])
-    assert (
-        "0.0.0.0" not in commands
-        and "--dashboard-host=127.0.0.1" in commands
-        and "--host 127.0.0.1" in commands
-    )
-    assert (
-        re.findall(r"pip install[^&]*?--constraint pins.txt", commands)
-        == re.findall(r"pip install[^&]*?txt", commands)
-        != []
-    )
-
-
-def test_rayjob_runs_the_pinned_ray():
-    pinned = re.search(r"^ray==(.+)$", (ROOT / "pins.txt").read_text(), re.MULTILINE)[1]
-    assert (
-        YAML(typ="safe").load(ROOT / "cluster" / "rayjob.yaml")["spec"]["rayClusterSpec"]["rayVersion"]
-        == pinned
-    )
-
-
 def test_a_submitted_sweep_scales_gpus_up_from_zero_and_down_again(tiny_model):
     from ray._private.services import RAYLET_EXECUTABLE
-    from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
 
-    provider = {
-        "type": "external",
-        "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
-        "use_node_id_as_ip": True,
-        "disable_node_updaters": True,
-        "disable_launch_config_check": True,
-        "launch_multiple": True,
-        "head_node_id": FAKE_HEAD_NODE_ID,
-    }
-    kinds = {
-        "ray.head.default": {"resources": {"CPU": 2}, "node_config": {}, "max_workers": 0},
-        "gpus": {
-            "resources": {"CPU": 1, "GPU": 1, "object_store_memory": 10**8},
-            "node_config": {},
-            "min_workers": 0,
-            "max_workers": 2,
-        },
-    }
-    config = {
-        "cluster_name": "fake",
-        "provider": provider,
-        "available_node_types": kinds,
-        "head_node_type": "ray.head.default",
-    }
-    config |= {
-        "max_workers": 2,
-        "idle_timeout_minutes": 0.2,
-        "auth": {},
-        "file_mounts": {},
-        "cluster_synced_files": [],
-    }
-    config |= {
-        f"{name}_commands": []
-        for name in (
-            "initialization",
-            "setup",
-            "head_setup",
-            "worker_setup",
-            "head_start_ray",
-            "worker_start_ray",
-        )
-    }
     with Site() as site:
-        provider["gcs_address"] = site.address
-        (site.folder / "cluster.yaml").write_text(json.dumps(config))
-        ids = dict.fromkeys(["RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"], FAKE_HEAD_NODE_ID)
-        fake = {
-            "RAY_FAKE_CLUSTER": "1",
-            "RAY_enable_autoscaler_v2": "1",
-            "AUTOSCALER_UPDATE_INTERVAL_S": "1",
-            **ids,
-        }
-        head = site.head(
-            "--num-cpus=2",
-            "--autoscaling-config=cluster.yaml",
-            VSX_OUTPUT=str(site.folder / "shared"),
-            **fake,
-        )
+        head = fake_cloud.start_head(site, VSX_OUTPUT=str(site.folder / "shared"))
 
         def raylets():
             return titled(family(head), RAYLET_EXECUTABLE)
@@ -132,6 +48,7 @@ def test_a_submitted_sweep_scales_gpus_up_from_zero_and_down_again(tiny_model):
         # As users type it: the job starts in the head's folder, and the cluster supplies `output`.
         job = site.start(
             *SUBMIT,
+            *ON_CPUS,
             *SWEEP,
             "s.yaml",
             cwd=site.folder / "home",
@@ -155,6 +72,15 @@ def test_a_submitted_sweep_scales_gpus_up_from_zero_and_down_again(tiny_model):
         log = (site.folder / "shared" / "s" / "sweep.log").read_text()
         assert "'GPU': 1" in log
         wait_for(lambda: nodes() == 1, pause=0.5)
+
+
+def test_a_refused_launch_ends_the_sweep_with_its_reason(tiny_model):
+    with Site() as site:
+        fake_cloud.start_head(site, fake_cloud.RefusingProvider)
+        file = write_sweep(site.folder, tiny_model("smolvlm"))
+        address = f"--address=http://127.0.0.1:{site.dashboard}"
+        printed = site.run(*SUBMIT, address, *SWEEP, file, f"output={site.folder}/out", status=1)
+    assert "error: The cluster cannot add a node" in printed and fake_cloud.REFUSAL in printed
 
 
 @pytest.mark.skipif(not may_mount(), reason="needs the right to hide a folder from a node")

@@ -19,6 +19,7 @@ from tests.sweeps.harness import (
     write_sweep,
 )
 
+pytestmark = pytest.mark.slow
 STEPS = 60
 
 
@@ -76,9 +77,11 @@ def rig(tiny_model):
 
 def test_a_train_worker_and_then_an_evaluation_actor(rig):
     driver = rig.start_until_checkpoint("workers")
+    assert rig.files("workers", "evaluations/*/*.json"), "the base is evaluated first"
     (worker,) = titled(family(rig.node), "ray::RayTrainWorker")
     worker.kill()
-    first = wait_for(lambda: rig.files("workers", "evaluations/*/*.json"))[0]
+    of_the_base = set(rig.files("workers", "evaluations/*/*.json"))
+    first = wait_for(lambda: set(rig.files("workers", "evaluations/*/*.json")) - of_the_base).pop()
     written = first.stat().st_mtime_ns
     (actor,) = titled(family(rig.node), "ray::MapWorker")
     actor.kill()
@@ -127,12 +130,12 @@ except KeyboardInterrupt:
 def test_ctrl_c_frees_the_workers_while_the_caller_stays_connected(rig):
     def workers():
         everywhere = family(rig.node) + family(rig.head)
-        return titled(everywhere, ("ray::RayTrainWorker", "ray::ResourceTrainable"))
+        return titled(everywhere, ("ray::RayTrainWorker", "ray::WorkerGroup", "ray::_Trial"))
 
     loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     caller = rig.site.start("python", "-c", CALLER, rig.site.address, rig.file, **loopback)
     wait_for(lambda: rig.files("caller", "cells/*/checkpoint.safetensors") or caller.poll() is not None)
-    assert len(workers()) == 2, caller.printed()
+    assert wait_for(lambda: len(workers()) == 3, seconds=30), caller.printed()
     caller.send_signal(signal.SIGINT)
     wait_for(lambda: "interrupted" in caller.printed() and not workers(), seconds=60)
     assert caller.poll() is None

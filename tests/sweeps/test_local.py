@@ -1,21 +1,35 @@
 """The main job on a cluster of its own, and what users do with its results."""
 
 import ipaddress
+import os
 import re
 import shutil
+import signal
 from types import SimpleNamespace
 
 import pandas as pd
+import psutil
 import pytest
 import torch
 
-from tests.sweeps.harness import Site, adapters, cell_runs, may_mount, write_sweep
+from tests.sweeps.harness import (
+    Site,
+    adapters,
+    cell_runs,
+    family,
+    finish,
+    may_mount,
+    titled,
+    wait_for,
+    write_sweep,
+)
 from vsx_ray import api
 from vsx_ray.config.model import ModelSettings
 from vsx_ray.errors import VsxError
 from vsx_ray.models.local import load_model
 from vsx_ray.storage import Location
 
+pytestmark = pytest.mark.slow
 PLUGIN = """
 from vsx_ray.api import Objective, Section, margins, register_objective
 
@@ -147,7 +161,12 @@ def test_nothing_leaves_loopback_or_writes_to_home(swept):
 
 def test_a_sweep_that_can_never_fit_says_so(swept):
     printed = swept.site.run(
-        *swept.command, "name=large", "train.seed=1", "resources.train_workers=4096", status=2
+        *swept.command,
+        "name=large",
+        "train.seed=1",
+        "resources.train_workers=4096",
+        "train.batch_size=4096",
+        status=2,
     )
     assert "can never fit: a cell needs 4096 workers" in printed
 
@@ -188,3 +207,43 @@ def test_pruning_the_cache_keeps_every_result(swept):
     swept.site.run("vsx", "cache", "out", "--prune")
     assert not (swept.folder.parent / "cache" / "features").exists()
     assert swept.site.run(*swept.command, "--dry-run").count(" done ") == 5
+
+
+def test_a_search_is_stopped_by_a_closed_terminal_and_then_continues(swept):
+    site, folder = swept.site, swept.site.folder / "search"
+    settings = [
+        "name=s",
+        "output=search",
+        "train.objective=sft",
+        "train.validation=0.34",
+        "train.epochs=27",
+        "eval.blind=false",
+        "search={space: {train.lr: [1e-7, 1e-6, 1e-2, 1e30]}, algorithm: grid, metric: loss, seed: 5}",
+    ]
+    command = ["vsx", "sweep", site.folder / "s.yaml", "plugins=[plugin.py]", *settings]
+    driver = site.start("setsid", *command)
+    wait_for(lambda: list(folder.glob("cells/*/progress.json")) or driver.poll() is not None)
+    processes = family(driver)
+    assert titled(processes, "ray::RayTrainWorker"), driver.printed()
+    os.killpg(driver.pid, signal.SIGHUP)
+    assert "Run the same command to continue" in finish(driver, status=130)
+    wait_for(lambda: not any(map(is_alive, processes)), seconds=30)
+    client, _ = cell_runs(f"sqlite:///{folder}/mlflow.db", "s")
+    runs = client.search_runs([client.get_experiment_by_name("s").experiment_id])
+    assert runs and "RUNNING" not in {run.info.status for run in runs}
+
+    site.run(*command)
+    trials = pd.read_csv(folder / "s" / "trials.csv").set_index("train.lr")
+    assert trials.index[trials.chosen].tolist() == [1e-2] and trials.steps[1e-2] == 27
+    assert trials.stopped_early[1e30] and trials.stopped_early[[1e-7, 1e-6]].any()
+    assert (
+        len(list(folder.glob("cells/*/training.json"))) < 3 and len(list(folder.glob("evaluations/*"))) == 2
+    )
+    assert "0 to train and 0 to evaluate" in site.run(*command)
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
