@@ -12,7 +12,8 @@ import torch
 from vsx_ray.errors import VsxError
 from vsx_ray.models.footprint import USABLE
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 # Only CUDA's caching allocator raises torch.OutOfMemoryError. The CPU's, cuBLAS and cuDNN say these.
 _SYMPTOMS = (
     "can't allocate memory",
