@@ -83,6 +83,11 @@ def pixel_memo_key(reader_version: int, file_hash: str, display: "Display") -> s
     return identity([reader_version, pillow_version, file_hash, display.model_dump()])
 
 
+def pixel_memo_file_key(facts: Mapping[str, Any]) -> str:
+    """By content, so that no run overwrites what another learnt."""
+    return identity(facts)
+
+
 def synthetic_key(generator_version: int, options: Mapping[str, Any]) -> str:
     return identity([generator_version, options])[:12]
 
@@ -242,7 +247,25 @@ def writer_keys(source: _Source, max_new_tokens: int, picture: _Picture, text: s
     return identity([content, *request]), identity([settings.name, earlier, *request])
 
 
-# Cells
+# Built questions and their reviews
+
+
+def question_key(picture: _Picture, question: str, answer: str, negatives: Iterable[str]) -> str:
+    """In a built row's id, so that files of several builds can be joined and an id never changes its meaning."""
+    return identity([picture.key, question, answer, sorted(negatives)])[:12]
+
+
+def review_key(picture: _Picture, texts: Sequence[str], negatives: Iterable[str]) -> str:
+    """What a reviewer's verdict is about. `texts` are the sensor, task, question and answer."""
+    return identity([picture.key, *texts, sorted(negatives)])
+
+
+def quiz_key(name: str, prompt: str, answers: Sequence[str], pictures: Iterable[_Picture]) -> str:
+    """What a person's answer in a quiz is to."""
+    return identity([name, prompt, answers, [picture.key for picture in pictures]])
+
+
+# Cells and MLflow's runs
 
 
 def evaluation_key(groups: Iterable[Sequence[_Request]]) -> str:
@@ -258,3 +281,13 @@ def graded_key(evaluation: str, labels: Iterable[tuple[str, str, str, str]]) -> 
 def cell_key(trained_or_base: str, reading: str, hashes: Mapping[str, str]) -> str:
     """Names a cell's MLflow run, which starts before the adapter has any weights to hash."""
     return identity([trained_or_base, reading, hashes])
+
+
+def run_key(*names: str | None) -> str:
+    """Finds the MLflow run of a sweep, a cell or a trial again, from its names and its own key."""
+    return identity(names)
+
+
+def mlflow_store_key(uri: str) -> str:
+    """Names the database on this machine that stands in for one in a bucket."""
+    return identity(uri.rstrip("/"))[:12]

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import time
 import uuid
 from contextlib import suppress
@@ -18,6 +19,8 @@ from pyarrow import fs
 from vsx_ray.errors import VsxError
 
 FORMAT_VERSION = 1
+# A pattern for what `digest` returns.
+HASH = "[0-9a-f]{32}"
 _CLOCK_TICK = 0.01
 
 
@@ -91,6 +94,10 @@ class Location:
     def children(self) -> list["Location"]:
         found = self._fs.get_file_info(fs.FileSelector(self._path, allow_not_found=True))
         return [self / name for name in sorted(info.base_name for info in found) if not name.startswith(".")]
+
+    def records(self) -> list["Location"]:
+        """This folder's JSON files that are named by a hash, and so none of the user's own."""
+        return [self / name for name in sorted(self.sizes()) if re.fullmatch(rf"{HASH}\.json", name)]
 
     def sizes(self) -> dict[str, int]:
         """The bytes in each file of this folder, by name, from one listing."""

@@ -1,28 +1,14 @@
 """The store on S3, against a mock server on this machine."""
 
-import boto3
-import pytest
-from moto.server import ThreadedMotoServer
-
+from tests.bucket import bucket  # noqa: F401
 from tests.project import edit, evaluate, finish, plan
 from vsx_ray.commands.cache import command
 from vsx_ray.storage import Location
 
 
-@pytest.fixture
-def output(monkeypatch):
-    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-        monkeypatch.setenv(name, "test")
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    address = "{}:{}".format(*server.get_host_and_port())
-    boto3.client("s3", "us-east-1", endpoint_url=f"http://{address}").create_bucket(Bucket="runs")
-    yield f"s3://runs/out?region=us-east-1&scheme=http&endpoint_override={address}"
-    server.stop()
+def test_replies_follow_the_weights_and_outlast_an_edit_and_a_pruning(bucket):  # noqa: F811
+    output = bucket[1].uri
 
-
-def test_replies_follow_the_weights_and_outlast_an_edit_and_a_pruning(output):
     def trained():
         return plan(f"output={output}").cells[-1]
 

@@ -83,3 +83,11 @@ def test_a_folder_that_no_sweep_used_is_refused():
     with pytest.raises(VsxError, match="not the output of any sweep"):
         command("mine", prune=True)
     assert len(files("mine")) == 3
+
+
+def test_merging_the_image_hashes_leaves_the_user_s_files_alone(monkeypatch):
+    monkeypatch.setattr("vsx_ray.data.library._MEMO_FILES_BEFORE_MERGING", 1)
+    plan()
+    write("out/cache/pixels/notes.txt")
+    plan("eval.blind=true")
+    assert sorted(file.suffix for file in files("out/cache/pixels")) == [".json", ".txt"]

@@ -76,6 +76,10 @@ def test_a_released_output_reopens_whole(released_code, tiny_model):
             site.run(*command, cwd=project, PYTHONPATH=str(ROOT), RAY_TMPDIR=str(unused))
             assert not unused.exists() and stamps(output).items() >= stored.items()
             assert len(list((output / "cells").iterdir())) == 2
+            # Only a shard that today's code asked has versions.
+            assert not any(
+                '"versions"' in path.read_text() for path in (output / "evaluations").rglob("*.json")
+            )
             return results()
 
         new_cells, new_predictions, new_runs = reopen()

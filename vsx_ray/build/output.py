@@ -8,7 +8,8 @@ from pathlib import Path
 
 from vsx_ray.build.draft import Draft
 from vsx_ray.errors import VsxError
-from vsx_ray.storage import Location, identity
+from vsx_ray.identity import question_key
+from vsx_ray.storage import Location
 
 OWN_FILES = ("train.jsonl", "test.jsonl", "sweep.yaml")
 
@@ -16,10 +17,7 @@ OWN_FILES = ("train.jsonl", "test.jsonl", "sweep.yaml")
 def question_lines(drafts: Sequence[Draft], sensor: str, folder: Path) -> bytes:
     lines = []
     for draft in drafts:
-        # From the content, so that files of several builds can be joined and an id never changes its meaning.
-        content = identity([draft.frame.picture.key, draft.question, draft.answer, sorted(draft.negatives)])[
-            :12
-        ]
+        content = question_key(draft.frame.picture, draft.question, draft.answer, draft.negatives)
         record = {
             "id": f"{sensor}-{draft.task}-{content}",
             "image": Path(os.path.relpath(draft.frame.path, folder)).as_posix(),

@@ -16,9 +16,9 @@ from vsx_ray.data.images import READER_VERSION, Rendering, read_file, render_con
 from vsx_ray.data.record import Picture
 from vsx_ray.data.sensors import Sensors
 from vsx_ray.errors import VsxError
-from vsx_ray.identity import pixel_memo_key
+from vsx_ray.identity import pixel_memo_file_key, pixel_memo_key
 from vsx_ray.progress import Counter
-from vsx_ray.storage import Location, digest, identity
+from vsx_ray.storage import Location, digest
 
 # Hashing and decoding release the GIL; the surplus hides the latency of object stores.
 THREADS = min(16, 2 * (os.cpu_count() or 1))
@@ -39,7 +39,7 @@ class _Memo:
 
     def __init__(self, folder: Location) -> None:
         self._folder = folder
-        self._files = folder.children()
+        self._files = folder.records()
         self._new: dict[str, Facts] = {}
         self.known: dict[str, Facts] = {}
         for file in self._files:
@@ -57,7 +57,7 @@ class _Memo:
         # Copied, since the threads of an interrupted read may still be adding.
         new = dict(self._new)
         facts = dict(self.known) if merged else new
-        file = self._folder / f"{identity(facts)}.json"
+        file = self._folder / f"{pixel_memo_file_key(facts)}.json"
         file.write_record({"facts": facts})
         for old in set(merged) - {file}:
             old.delete()

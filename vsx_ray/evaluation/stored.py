@@ -1,6 +1,5 @@
 """Finding a model's stored replies request by request, whichever shards they were asked in."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -10,7 +9,6 @@ from vsx_ray.evaluation.shards import Shard
 from vsx_ray.identity import labelled_requests_key
 from vsx_ray.storage import Location
 
-_SHARD_FILE = re.compile(r"[0-9a-f]{32}\.json")
 # These hide an object store's latency.
 _THREADS = 16
 
@@ -27,7 +25,7 @@ class StoredReplies:
         # The records that replies came from, each with the share of it that was used.
         self.records: list[tuple[dict[str, Any], float]] = []
 
-        files = {file for file in folder.children() if _SHARD_FILE.fullmatch(file.name)}
+        files = set(folder.records())
         own = files & {shard.file(folder) for shard in shards}
         for record in _read(own).values():
             self._take(record)

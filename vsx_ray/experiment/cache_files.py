@@ -7,9 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from vsx_ray.storage import Location
+from vsx_ray.storage import HASH, Location
 
-_HASH = "[0-9a-f]{32}"
 _HEAD_BYTES = 512
 # These hide an object store's latency.
 _THREADS = 16
@@ -28,18 +27,18 @@ def _record(first_key: str) -> bytes:
 
 _KINDS = {
     "cache/features": [
-        _Kind((_HASH, rf"{_HASH}\.safetensors"), rb'(?s).{8}\{"__metadata__":\{"format_version":"\d+"\}'),
-        _Kind((_HASH, rf"probe-({_HASH}|\d+\.\d+\.\d+)\.json"), _record(r"\w+")),
+        _Kind((HASH, rf"{HASH}\.safetensors"), rb'(?s).{8}\{"__metadata__":\{"format_version":"\d+"\}'),
+        _Kind((HASH, rf"probe-({HASH}|\d+\.\d+\.\d+)\.json"), _record(r"\w+")),
     ],
-    "cache/reference": [_Kind((rf"{_HASH}\.json",), _record("logprobs"))],
-    "cache/pixels": [_Kind((rf"{_HASH}\.json",), _record("facts"))],
-    "cache/models": [_Kind((rf"{_HASH}\.json",), _record("hash(es)?"))],
+    "cache/reference": [_Kind((rf"{HASH}\.json",), _record("logprobs"))],
+    "cache/pixels": [_Kind((rf"{HASH}\.json",), _record("facts"))],
+    "cache/models": [_Kind((rf"{HASH}\.json",), _record("hash(es)?"))],
 }
 # The folders whose files a sweep makes again with no change to any result.
 PRUNABLE = tuple(_KINDS)
 _RESULTS = {
-    "evaluations": [_Kind((_HASH, rf"{_HASH}\.json"), _record("replies"))],
-    "cells": [_Kind((_HASH, r"training\.json"), _record(r"\w+"))],
+    "evaluations": [_Kind((HASH, rf"{HASH}\.json"), _record("replies"))],
+    "cells": [_Kind((HASH, r"training\.json"), _record(r"\w+"))],
 }
 
 

@@ -10,8 +10,8 @@ from typing import Any
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
+from vsx_ray.identity import run_key
 from vsx_ray.report.manifest import CellInfo, Manifest, TrialInfo
-from vsx_ray.storage import identity
 from vsx_ray.tracking import content
 from vsx_ray.tracking.store import Store
 
@@ -29,7 +29,7 @@ class Runs:
         self.client = store.open()
         self._manifest = manifest
         # Sweeps of one name in different folders may share a server, and leave each other's runs alone.
-        self._sweep = identity([manifest.name, None if store.file else manifest.output])
+        self._sweep = run_key(manifest.name, None if store.file else manifest.output)
         if claim := store.claim(self._sweep, alone=alone):
             weakref.finalize(self, claim.close)
         self._logged_steps: dict[str, set[int]] = {}
@@ -194,11 +194,11 @@ class Runs:
 
 
 def _key(cell: CellInfo) -> str:
-    return identity([cell.cell, cell.key])
+    return run_key(cell.cell, cell.key)
 
 
 def _trial_key(trial: TrialInfo) -> str:
-    return identity([trial.point, trial.trial, trial.key])
+    return run_key(trial.point, trial.trial, trial.key)
 
 
 def _same(sent: float, value: float) -> bool:

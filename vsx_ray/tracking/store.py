@@ -16,8 +16,9 @@ from platformdirs import user_data_path
 
 from vsx_ray.config.report import MlflowSettings
 from vsx_ray.errors import VsxError
+from vsx_ray.identity import mlflow_store_key
 from vsx_ray.report.secrets import HIDDEN, settings_without_secrets, without_secrets
-from vsx_ray.storage import Location, identity
+from vsx_ray.storage import Location
 from vsx_ray.tracking.environment import mlflow_environment
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Store:
     @classmethod
     def on_this_machine(cls, place: Location) -> "Store":
         """An embedded store for `place`, in the user's data folder."""
-        return cls._embedded(user_data_path("vsx_ray") / "mlflow" / identity(place.uri.rstrip("/"))[:12])
+        return cls._embedded(user_data_path("vsx_ray") / "mlflow" / mlflow_store_key(place.uri))
 
     @classmethod
     def _embedded(cls, folder: Path) -> "Store":

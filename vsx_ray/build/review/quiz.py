@@ -12,11 +12,12 @@ from vsx_ray.evaluation.grading import grade_texts
 from vsx_ray.evaluation.item import Item
 from vsx_ray.evaluation.layouts import named_layout
 from vsx_ray.evaluation.protocols import passes
+from vsx_ray.identity import quiz_key
 from vsx_ray.storage import identity
 
 
 def _mark(item: Item) -> str:
-    return identity([item.id, item.prompt, item.answers, [picture.key for picture in item.pictures]])
+    return quiz_key(item.id, item.prompt, item.answers, item.pictures)
 
 
 class Quiz:

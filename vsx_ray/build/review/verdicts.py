@@ -9,7 +9,7 @@ from vsx_ray.build import journal
 from vsx_ray.data.cells import meaning_of, text_of
 from vsx_ray.data.record import Question
 from vsx_ray.errors import VsxError
-from vsx_ray.storage import identity
+from vsx_ray.identity import review_key
 
 Decision = Literal["accepted", "edited", "rejected"]
 
@@ -40,8 +40,8 @@ class Verdict(NamedTuple):
 
 def mark(question: Question) -> str:
     """What a verdict is about. Not the id, which a rebuilt file may give to another question."""
-    shown = [question.sensor, question.task, question.question, question.answer, sorted(question.negatives)]
-    return identity([question.picture.key, *shown])
+    shown = [question.sensor, question.task, question.question, question.answer]
+    return review_key(question.picture, shown, question.negatives)
 
 
 def file_of(reviewer: str, folder: Path) -> Path:
