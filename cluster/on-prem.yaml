@@ -41,10 +41,14 @@ worker_setup_commands: []
 
 head_start_ray_commands:
   - >-
-    . ~/vsx.env && (curl --silent --fail http://127.0.0.1:5000/health ||
+    . ~/vsx.env && (curl --silent --fail --noproxy '*' http://127.0.0.1:5000/health ||
     MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false setsid --fork mlflow server --host 127.0.0.1 --port 5000 --workers 1
     --backend-store-uri "sqlite:///$HOME/mlflow.db" --artifacts-destination "$VSX_OUTPUT/mlflow"
     > ~/mlflow.log 2>&1 < /dev/null)
+  # A job that is submitted at once must find MLflow.
+  - >-
+    curl --silent --fail --noproxy '*' --retry 90 --retry-delay 2 --retry-connrefused http://127.0.0.1:5000/health ||
+    { tail ~/mlflow.log; echo 'MLflow did not start on port 5000.'; exit 1; }
   - . ~/vsx.env && ray stop
   # Jobs start where the head was started, so they need no --working-dir.
   # Autoscaler v2 counts an on-prem head as a worker, and keeps losing it. v1 starts every machine.

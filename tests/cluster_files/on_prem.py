@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -39,6 +40,7 @@ assert ray.get([where.options(resources={{f"node:{{one}}": 1}}).remote() for one
 assert ray.cluster_resources()["CPU"] == 2
 """
 SHELL = "cd project && export RAY_AUTH_MODE=token RAY_API_SERVER_ADDRESS=http://127.0.0.1:8265"
+SUBMIT = f"{SHELL} && timeout 1800 ray job submit --"
 BEGAN = time.monotonic()
 
 
@@ -61,30 +63,61 @@ def write_project(folder):
     file.write_text(text)
 
 
-def run_job(laptop, workers, job, check=lambda: None):
-    """From `ray up` to `ray down`."""
+@contextmanager
+def cluster(laptop, head, workers):
+    """From `ray up` to `ray down`, with the tunnel open."""
     say("ray up")
     laptop.run(f"{SHELL} && ray up --yes cluster/on-prem.yaml > ~/up.log 2>&1 || ! tail -40 ~/up.log")
     attach = f"{SHELL} && ray attach cluster/on-prem.yaml -p 8265 -p 5000"
     with laptop.start(attach, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as tunnel:
         try:
             wait_for(lambda: "8265" in laptop.read("ss -ltn"), pause=0.5)
-            say(f"submitting, with Ray on {sum('raylet' in one.programs() for one in workers)} of 2 workers")
-            laptop.run(f"{SHELL} && timeout 1800 ray job submit -- {job}")
-            check()
+            say(f"submitting, with Ray on {running_ray(workers)} of {len(workers)} workers")
+            yield
         finally:
             tunnel.communicate("exit\n")
     say("ray down")
     laptop.run(f"{SHELL} && ray down --yes cluster/on-prem.yaml > ~/down.log 2>&1")
-    wait_for(lambda: not any("raylet" in one.programs() for one in workers), pause=2)
-    say("Ray has ended on the workers")
+    wait_for(lambda: not running_ray([head, *workers]), pause=2)
+    say("Ray has ended on every machine")
+
+
+def running_ray(machines):
+    return sum("raylet" in machine.programs() for machine in machines)
+
+
+def sweep(laptop, head, workers):
+    with cluster(laptop, head, workers):
+        assert not running_ray(workers)
+        laptop.run(f"{SUBMIT} python -m vsx_ray.sweep sweeps/on-prem.yaml")
+        check_sweep(laptop, head.disk.parent / "shared" / "vsx-runs")
+
+
+def broken_worker(laptop, head, workers):
+    workers[1].run("mv venv/bin/pip pip && printf '#!/bin/sh\necho No space left; exit 1' > venv/bin/pip")
+    workers[1].run("chmod +x venv/bin/pip")
+    laptop.run("date > project/changed")  # or Ray would skip the set-up
+    with cluster(laptop, head, workers):
+        printed = laptop.read(f"{SUBMIT} python -m vsx_ray.sweep sweeps/on-prem.yaml train.lr=1e-4 2>&1")
+        print(printed)
+        assert "failed" in printed and WORKERS[1] in printed and "Traceback" not in printed
+        assert "No space left" in head.read("tail -n 50 /tmp/ray/session_latest/logs/monitor.out")
+    workers[1].run("mv pip venv/bin/pip")
+
+
+def roll_call(laptop, head, workers):
+    with cluster(laptop, head, workers):
+        laptop.run(f"{SUBMIT} python roll_call.py")
+
+
+JOBS = {"sweep": sweep, "broken-worker": broken_worker, "roll-call": roll_call}
 
 
 def check_sweep(laptop, output):
     cells = pd.read_csv(output / "on-prem" / "cells.csv")
     assert cells.status.tolist() == ["done"] * 3, cells
     records = [json.loads(file.read_text()) for file in output.glob("cells/*/training.json")]
-    assert [sorted(record["nodes"]) for record in records] == [WORKERS] * 2, records
+    assert [record["nodes"] for record in records] == [["worker1", "worker2"]] * 2, records
 
     def mlflow(path, **request):
         url = f"http://127.0.0.1:5000/api/2.0/mlflow/{path}"
@@ -115,18 +148,12 @@ def inside(folder, jobs):
     write_project(laptop.home / "project")
     laptop.run(f"{SHELL} && ray get-auth-token --generate > /dev/null")
     for job in jobs:
-        if job == "sweep":
-            command = "python -m vsx_ray.sweep sweeps/on-prem.yaml"
-            run_job(laptop, workers, command, lambda: check_sweep(laptop, folder / "shared" / "vsx-runs"))
-        else:
-            run_job(laptop, workers, "python roll_call.py")
-        assert "raylet" not in head.programs()
+        JOBS[job](laptop, head, workers)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", nargs="+", choices=["sweep", "roll-call"], default=["sweep", "roll-call"],
-                        help="each gets a `ray up` and a `ray down` of its own, on the same machines")  # fmt: skip
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS), help="run in turn")
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.inside:
