@@ -51,6 +51,7 @@ def say(text):
 def write_project(folder):
     """A checkout with its data, and on-prem.yaml with only its blanks filled in."""
     shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    (folder / ".venv").mkdir()
     for name in ("questions", "sensors"):
         shutil.copytree(DATA / name, folder / "data" / name)
     (folder / "sweeps" / "on-prem.yaml").write_text(json.dumps(SWEEP))
@@ -88,7 +89,7 @@ def running_ray(machines):
 
 def sweep(laptop, head, workers):
     with cluster(laptop, head, workers):
-        assert not running_ray(workers)
+        assert not running_ray(workers) and not (head.home / "vsx" / ".venv").exists()
         laptop.run(f"{SUBMIT} python -m vsx_ray.sweep sweeps/on-prem.yaml")
         check_sweep(laptop, head.disk.parent / "shared" / "vsx-runs")
 
