@@ -51,19 +51,20 @@ head_start_ray_commands:
     { tail ~/mlflow.log; echo 'MLflow did not start on port 5000.'; exit 1; }
   - . ~/vsx.env && ray stop
   # Jobs start where the head was started, so they need no --working-dir.
+  # Ray and Gloo may use the address of the machine's own name, which Debian and Ubuntu put on loopback.
   # Autoscaler v2 counts an on-prem head as a worker, and keeps losing it. v1 starts every machine.
   # A head that has workers and no GPU offers no CPU, so that no model runs on it while they install.
   - >-
     . ~/vsx.env && cd ~/vsx && ulimit -Sn hard &&
-    RAY_enable_autoscaler_v2=0 ray start --head --port=6379 --object-manager-port=8076
+    address=$(python -c 'import json, socket, sys;
+    print(socket.gethostbyname(json.load(sys.stdin)["provider"]["head_ip"]))' < "$VSX_CLUSTER_FILE") &&
+    GLOO_SOCKET_IFNAME=$(ip -oneline address show to "$address" | cut -d ' ' -f 2) RAY_enable_autoscaler_v2=0
+    ray start --head --node-ip-address="$address" --port=6379 --object-manager-port=8076
     --dashboard-host=127.0.0.1 --disable-usage-stats --autoscaling-config="$VSX_CLUSTER_FILE"
-    --node-ip-address="$(python -c 'import json, socket, sys;
-    print(socket.gethostbyname(json.load(sys.stdin)["provider"]["head_ip"]))' < "$VSX_CLUSTER_FILE")"
     $(nvidia-smi -L > /dev/null 2>&1 || grep -qF '"worker_ips": []' "$VSX_CLUSTER_FILE" || echo --num-cpus=0)
 
 worker_start_ray_commands:
   - . ~/vsx.env && ray stop
-  # Gloo would listen on the address of the machine's own name, which Debian and Ubuntu put on loopback.
   - >-
     . ~/vsx.env && cd ~/vsx && ulimit -Sn hard &&
     GLOO_SOCKET_IFNAME=$(ip route get "$RAY_HEAD_IP" | grep -oP ' dev \K\S+')

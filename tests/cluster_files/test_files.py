@@ -19,7 +19,11 @@ SET_UP = ["echo 'export VSX_PACKAGE=.' > ~/vsx.env", "bash ~/vsx/cluster/setup.s
 @pytest.fixture
 def node(tmp_path):
     node = Node(tmp_path, RAY_HEAD_IP="10.0.0.1")
-    node.stub("stubs/ip", "echo '10.0.0.1 dev eno2 src 10.0.0.2 uid 1000'")
+    route, address = (
+        "10.0.0.1 dev eno2 src 10.0.0.2 uid 1000",
+        "2: eno1    inet 10.0.0.1/24 scope global eno1",
+    )
+    node.stub("stubs/ip", f"[[ $1 == route ]] && echo '{route}' || echo '{address}'")
     return node
 
 
@@ -50,7 +54,7 @@ def test_an_on_prem_head_has_a_key_its_own_address_and_the_autoscaler_that_start
     node.environment["RAY_enable_autoscaler_v2"] = "1"  # as `ray up` exports it
     arguments, environment = node.start("head", config)
     assert config["auth"]["ssh_private_key"] and "--node-ip-address=10.0.0.1" in arguments
-    assert environment["RAY_enable_autoscaler_v2"] == "0"
+    assert (environment["RAY_enable_autoscaler_v2"], environment["GLOO_SOCKET_IFNAME"]) == ("0", "eno1")
     assert environment["VSX_CLUSTER_FILE"] == f"{node.home}/ray_bootstrap_config.yaml"
     assert f"--autoscaling-config={environment['VSX_CLUSTER_FILE']}" in arguments
 
