@@ -26,7 +26,10 @@ SWEEP = {
     "name": "on-prem",
     "model": {"name": MODEL, "processor": {"do_image_splitting": False}},
     "train": {"data": "data/questions/train.jsonl", "n": 4, "lr": 3e-4, "batch_size": 2, "lora_rank": 16},
-    "eval": {"benchmarks": {"real": "data/questions/test.jsonl"}, "limit": 24, "protocol": "text"},
+    "eval": {
+        "benchmarks": {"real": {"source": "data/questions/test.jsonl", "limit": 24}},
+        "protocol": "text",
+    },
     # Each cell takes both machines, so gradients cross the network.
     "resources": {"train_workers": 2},
     "grid": {"train.objective": ["sft", "dna"]},

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import shutil
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -24,6 +25,7 @@ from ruamel.yaml import YAML
 from tests.cluster_files.aws import ACCOUNT, REGION, Account, covers
 from tests.cluster_files.shell import Node, load
 from tests.sweeps.harness import ROOT, wait_for
+from vsx_ray.cluster.autoscaler import LaunchErrors
 from vsx_ray.storage import Location
 
 TEMPLATE = ROOT / "cluster" / "aws-stack.yaml"
@@ -220,10 +222,16 @@ def test_the_head_cannot_touch_the_rest_of_the_account(account, stack, head):
         assert account.refused
 
 
-def test_without_pass_role_a_launch_is_refused_and_only_the_log_says_why(account, head, worker, caplog):
-    log = logging.getLogger("ray.autoscaler.v2.instance_manager.node_provider")
-    log.addHandler(caplog.handler)
-    with account.acting_with([grant for grant in head.grants if grant.action != "iam:PassRole"]):
-        error = Autoscaler(head).launch()
-    log.removeHandler(caplog.handler)
-    assert "PassRole" not in str(error) and "iam:PassRole" in caplog.text
+def test_a_sweep_learns_why_a_launch_was_refused(account, head, worker, tmp_path, monkeypatch):
+    errors = LaunchErrors(tmp_path / "monitor.log", with_earlier=False)
+    file = logging.FileHandler(tmp_path / "monitor.log")
+    monkeypatch.setattr(logging.getLogger(NodeProviderAdapter.__module__), "handlers", [file])
+    with (
+        account.acting_with([grant for grant in head.grants if grant.action != "iam:PassRole"]),
+        closing(file),
+    ):
+        in_the_status = Autoscaler(head).launch()
+    errors.read()
+    assert "iam:PassRole" in errors.last and errors.is_refused_for_good
+    # Once Ray's status has the cause, the log need not be read.
+    assert "PassRole" not in str(in_the_status)
