@@ -27,7 +27,7 @@ SWEEP = {
     "model": {"name": MODEL, "processor": {"do_image_splitting": False}},
     "train": {"data": "data/questions/train.jsonl", "n": 4, "lr": 3e-4, "batch_size": 2, "lora_rank": 16},
     "eval": {
-        "benchmarks": {"real": {"source": "data/questions/test.jsonl", "limit": 24}},
+        "benchmarks": {"real": {"data": "data/questions/test.jsonl", "limit": 24}},
         "protocol": "text",
     },
     # Each cell takes both machines, so gradients cross the network.
