@@ -17,21 +17,25 @@ from tests.evaluation.samples import embedded, parquet, vs_tdx_row
 from tests.evaluation.test_layouts import mmbench_rows, mme_rows
 from tests.evaluation.test_served import Handler
 from tests.sweeps.harness import ROOT, Site, adapters, cell_runs, family, finish, kill, titled, write_sweep
-from tests.sweeps.test_faults import Rig
+from tests.sweeps.test_faults import STEPS, Rig
 
 TITLES = {
     "train worker": "ray::RayTrainWorker",
     "evaluation actor": "ray::MapWorker",
     "trial": "ray::_Trial",
+    "worker group": "ray::WorkerGroup",
+    "evaluation pool": "ray::EvaluationPool",
     "train controller": "ray::TrainController",
 }
 
 
 def kills(model, count=30, seed=0):
-    """Kills a random process at random moments. Whenever a sweep ends, it is checked and a fresh one begins."""
+    """Kills a random process of a searching sweep at random moments. Each sweep that ends is checked and replaced."""
     chance, round_number = random.Random(seed), 0
+    search = {"space": {"train.lr": {"loguniform": [1e-4, 1e-1]}}, "trials": 9}
+    train = {"objective": "dpo", "epochs": STEPS // 2, "validation": 0.25}
     with Site() as site:
-        rig = Rig(site, model)
+        rig = Rig(site, model, train_images=8, train=train, search=search)
         driver, victims = rig.start("round0"), []
         while len(victims) < count:
             time.sleep(chance.uniform(1, 20))

@@ -54,9 +54,11 @@ class Rig:
 
     def assert_undisturbed(self, name):
         calm, shaken = (self.site.folder / one / one for one in ("calm", name))
-        assert (shaken / "results.csv").read_text() == (calm / "results.csv").read_text()
+        for table in {"results.csv", "trials.csv"} & {file.name for file in calm.iterdir()}:
+            assert (shaken / table).read_text() == (calm / table).read_text()
         np.testing.assert_equal(adapters(shaken), adapters(calm))
         client, runs = cell_runs(self.site.environment["MLFLOW_TRACKING_URI"], name)
+        runs = [run for run in runs if run.data.tags["vsx.role"] == "cell"]
         assert sorted(run.info.run_name for run in runs) == sorted(["base", *adapters(calm)])
         for run in runs:
             assert run.info.status == "FINISHED" and "b/all/all" in run.data.metrics

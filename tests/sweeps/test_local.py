@@ -218,7 +218,7 @@ def test_a_search_is_stopped_by_a_closed_terminal_and_then_continues(swept):
         "train.validation=0.34",
         "train.epochs=27",
         "eval.blind=false",
-        "search={space: {train.lr: [1e-7, 1e-6, 1e-2, 1e30]}, algorithm: grid, metric: loss, seed: 5}",
+        "search={space: {train.lr: [1e-7, 1e-6, 1e-2, 1e30]}, algorithm: grid, metric: loss}",
     ]
     command = ["vsx", "sweep", site.folder / "s.yaml", "plugins=[plugin.py]", *settings]
     driver = site.start("setsid", *command)
