@@ -149,10 +149,15 @@ class _Dispatcher:
         gpu = bool(self._has_gpus if resources.gpu is None else resources.gpu)
         key = (source.settings.model_dump_json(), resources.cpus_per_worker, gpu)
         if key not in self._kinds:
-            node_memory = max(node.memory for node in self._capacity.alive)
-            memory = 0 if gpu else worker_bytes(source, device="cpu", memory=node_memory)
-            each = WorkerResources(resources.cpus_per_worker, gpu, memory)
+            each = WorkerResources(resources.cpus_per_worker, gpu, 0 if gpu else self._cpu_bytes(source))
             if all(known[1:] != key[1:] for known in self._kinds):
                 progress.say(f"Workers have {each} each{'' if gpu else ', and no GPU'}.")
             self._kinds[key] = WorkerKind(key[0], each)
         return self._kinds[key]
+
+    def _cpu_bytes(self, source: Source) -> float:
+        """The most that a worker plans for this model. Each plans as if it were alone on its node."""
+        memory = max(node.memory for node in self._capacity.alive)
+        jobs = [job for job in self._workload.trainings() if job.source.settings == source.settings]
+        uses = [(None, None), *((job.recipe.train, job.resources.pass_tokens) for job in jobs)]
+        return max(worker_bytes(source, train, tokens, "cpu", memory) for train, tokens in uses)
