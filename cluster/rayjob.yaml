@@ -21,7 +21,7 @@ spec:
           containers:
             - name: ray
               # FILL IN: your build of cluster/Dockerfile.
-              image: &image registry.example.com/vsx-ray:0.2.0
+              image: &image registry.example.com/vsx-ray:0.3.0
               env:
                 # FILL IN: a bucket that the pods can write to.
                 - {name: VSX_OUTPUT, value: "s3://FILL-IN/vsx-runs"}

@@ -1,3 +1,3 @@
 """Ablation sweeps that teach vision-language models to read sensor images."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -38,7 +38,7 @@ class Actors:
         return f"{self._prefix}-{self._started}"
 
     def start(self, kind: type, name: str, *arguments: Any, **options: Any) -> Actor:
-        remote = ray.remote(num_cpus=0, resources=ray_compat.beside_the_driver(), **options)(kind)
+        remote: Any = ray.remote(num_cpus=0, resources=ray_compat.beside_the_driver(), **options)(kind)
         self._alive[name] = Actor(name, remote.options(name=name).remote(*arguments))
         return self._alive[name]
 

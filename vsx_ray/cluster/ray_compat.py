@@ -91,9 +91,7 @@ def beside_the_driver() -> dict[str, float]:
 
 
 def autoscaler_log() -> Path:
-    import ray
-
-    return Path(ray._private.worker._global_node.get_logs_dir_path(), "monitor.log")
+    return Path(_this_node().get_logs_dir_path(), "monitor.log")
 
 
 def has_pending_nodes() -> bool:
@@ -178,6 +176,12 @@ def torch_trainer(loop: Any, placement_group: str, backend: str, has_dashboard: 
     return Trainer(loop, torch_config=Config(backend=backend), **options)
 
 
+def _this_node() -> Any:
+    import ray
+
+    return ray._private.worker._global_node
+
+
 def _node_id() -> str:
     import ray
 
@@ -185,9 +189,8 @@ def _node_id() -> str:
 
 
 def _join(backend: str, store: str, workers: int, timeout_s: int, rank: int) -> None:
-    import ray
     import torch.distributed as dist
 
-    file = Path(ray._private.worker._global_node.get_session_dir_path(), store)
+    file = Path(_this_node().get_session_dir_path(), store)
     timeout = timedelta(seconds=timeout_s)
     dist.init_process_group(backend, f"file://{file}", timeout, world_size=workers, rank=rank)

@@ -28,7 +28,7 @@ class _Trial(tune.Trainable):
     def step(self) -> dict[str, Any]:
         try:
             group = ray.get_actor(self.config["worker_group"])
-            update = ray.get(group.update.remote(self.trial_id))
+            update: Any = ray.get(group.update.remote(self.trial_id))
         except (ray.exceptions.RayActorError, ValueError):
             update = Update(ended=True, failure=Failure("Its worker group was lost.", transient=True))
         metrics = update.steps[-1] if update.steps else {}

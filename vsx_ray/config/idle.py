@@ -94,7 +94,7 @@ class Effect:
     @classmethod
     def of(cls, point: SweepFile) -> "Effect":
         settings = flattened(point.model_dump(include={"model", "train", "eval", "resources"}))
-        idle = {}
+        idle: dict[str, tuple[Any, Idle]] = {}
         for block, why in _idle_blocks(point):
             idle |= {key: (settings.pop(key), why) for key in list(settings) if within(key, block)}
         if settings.get("model.dtype") in ("auto", "bfloat16"):

@@ -193,6 +193,8 @@ def check_collective(config: dict[str, Any]) -> None:
     import torch.distributed as dist
 
     total = torch.tensor([dist.get_rank()], device=worker.device(config["resources"]))
-    dist.all_reduce(total, group=dist.new_group(timeout=timedelta(seconds=60)))
+    # The default group would wait half an hour for a worker that it cannot reach.
+    impatient: Any = dist.new_group(timeout=timedelta(seconds=60))
+    dist.all_reduce(total, group=impatient)
     if int(total) != sum(range(dist.get_world_size())):
         raise ArithmeticError(f"the workers' ranks add up to {int(total)}")

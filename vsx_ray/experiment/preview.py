@@ -31,7 +31,8 @@ def preview(sweep: Sweep) -> None:
         file = sweep.file
         if not Location.of(file.output).exists():
             file = file.model_copy(update={"output": stack.enter_context(tempfile.TemporaryDirectory())})
-        plan, missing = Plan(sweep, Inputs(file)), {}
+        plan = Plan(sweep, Inputs(file))
+        missing: dict[str, None] = {}
         for cell in sweep.cells:
             try:
                 plan.cells.append(plan_cell(cell, plan.inputs))
