@@ -105,7 +105,9 @@ def broken_worker(laptop, head, workers):
         printed = laptop.read(f"{SUBMIT} python -m vsx_ray.sweep sweeps/on-prem.yaml train.lr=1e-4 2>&1")
         print(printed)
         assert "failed" in printed and WORKERS[1] in printed and "Traceback" not in printed
-        assert "No space left" in head.read("tail -n 50 /tmp/ray/session_latest/logs/monitor.out")
+        assert "No space left" in head.read(
+            "grep -B 30 update-failed /tmp/ray/session_latest/logs/monitor.out"
+        )
     workers[1].run("mv pip venv/bin/pip")
 
 
