@@ -6,6 +6,7 @@ import os
 import re
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -19,6 +20,7 @@ from pyarrow import fs
 from vsx_ray.errors import VsxError
 
 FORMAT_VERSION = 1
+_NFS_CACHE_SECONDS = 70
 # A pattern for what `digest` returns.
 HASH = "[0-9a-f]{32}"
 _CLOCK_TICK = 0.01
@@ -31,6 +33,14 @@ def digest(content: bytes) -> str:
 def identity(value: Any) -> str:
     """A hash of JSON-like content, whatever the order of its keys."""
     return digest(json.dumps(value, sort_keys=True).encode())
+
+
+def eventually(is_visible: Callable[[], object]) -> bool:
+    """Waits for what another machine has written. NFS may go on denying a new file for a minute."""
+    deadline = time.monotonic() + _NFS_CACHE_SECONDS
+    while not (found := is_visible()) and time.monotonic() < deadline:
+        time.sleep(1)
+    return bool(found)
 
 
 @cache

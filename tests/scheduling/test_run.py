@@ -12,6 +12,7 @@ from tests.sweeps.harness import cell_runs
 from vsx_ray import api
 from vsx_ray.cli import main
 from vsx_ray.cluster.workload import Failure, Update
+from vsx_ray.evaluation.shards import Shard
 from vsx_ray.experiment import preview, run
 
 SEARCH = [
@@ -120,6 +121,13 @@ def test_each_cell_is_in_the_table_and_in_mlflow_before_the_next_is_evaluated(cl
     cluster.on_shard = look
     api.sweep("s.yaml", ["grid.train.objective=[sft, dpo]"])
     assert seen == [(0, 0), (1, 1), (2, 2)]
+
+
+def test_replies_that_shared_storage_shows_late_still_finish_their_cell(cluster, monkeypatch):
+    held_back, store = [], Shard.store
+    monkeypatch.setattr(Shard, "store", lambda *arguments: held_back.append(arguments))
+    monkeypatch.setattr("vsx_ray.storage.time.sleep", lambda _: [store(*one) for one in held_back])
+    assert [cell.status for cell in api.evaluate("s.yaml").cells] == ["done"]
 
 
 def test_eval_leaves_a_sweeps_report_and_runs_alone(cluster):

@@ -129,3 +129,12 @@ def test_a_waiting_sweep_speaks_each_minute_and_at_the_first_error(monkeypatch):
     line = "Waiting for workers: 4 wanted, 2 running."
     errors = [f"{line} The autoscaler's last error: {error}" for error in ("No capacity", "Later")]
     assert output.getvalue().splitlines() == [line, *errors]
+
+
+def test_a_long_download_is_not_silent(monkeypatch):
+    output, notice = io.StringIO(), WaitingNotice()
+    with progress.showing(progress.plain_console(output)):
+        for second, workers in [(1, 2), (50, 2), (62, 1), (70, 1), (80, 0), (200, 1)]:
+            monkeypatch.setattr(waiting.time, "monotonic", lambda second=second: second)
+            notice.give_for_loading(workers)
+    assert output.getvalue() == "Workers that are still downloading or loading the model: 1.\n"

@@ -15,7 +15,7 @@ from vsx_ray.cluster.autoscaler import Autoscaler
 from vsx_ray.cluster.capacity import WorkerResources
 from vsx_ray.cluster.connection import is_one_machine
 from vsx_ray.cluster.evaluations import Evaluations
-from vsx_ray.cluster.scheduler import GroupShape, State, WorkerKind, schedule
+from vsx_ray.cluster.scheduler import Actions, GroupShape, State, WorkerKind, schedule
 from vsx_ray.cluster.trainings import Trainings
 from vsx_ray.cluster.waiting import WaitingNotice, needs_of, refuse_what_never_fits
 from vsx_ray.cluster.worker import RunContext, require_visible
@@ -84,7 +84,8 @@ class _Dispatcher:
         self._has_gpus: bool | None = None
         self._kinds: dict[tuple[str, int, bool], WorkerKind] = {}
         self._shapes: dict[str, GroupShape] = {}
-        self._state: State | None = None
+        # The last state in which there was nothing to do. Most turns see it again.
+        self._idle_state: State | None = None
 
     def advance(self) -> None:
         self._read_nodes()
@@ -112,9 +113,11 @@ class _Dispatcher:
         self._notice.give_for(
             state, self._evaluations.placed_workers(), self._capacity, self._autoscaler.errors.last
         )
-        if state == self._state:
+        self._notice.give_for_loading(self.trainings.loading_workers() + self._evaluations.loading_workers())
+        if state == self._idle_state:
             return
-        self._state, actions = state, schedule(state)
+        actions = schedule(state)
+        self._idle_state = state if actions == Actions() else None
         for name in actions.release:
             self.trainings.release(name)
             self._evaluations.release(name)

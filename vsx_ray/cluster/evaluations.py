@@ -50,7 +50,10 @@ class Evaluations:
             self._queue.add.remote([self._entry(kind_of(task), task) for task in new])
         if not self._tasks:
             return
-        self._status = ray.get(self._queue.status.remote())
+        try:
+            self._status = ray.get(self._queue.status.remote())
+        except ray.exceptions.RayActorError as error:
+            raise VsxError("The queue of shards was lost. Run the same command to continue.") from error
         for task_id, error in self._status.ended:
             kind, task = self._tasks.pop(task_id)
             self._base_shards[kind] -= task.adapter is None
@@ -71,6 +74,9 @@ class Evaluations:
 
     def placed_workers(self) -> int:
         return sum(min(self._status.placed.get(name, 0), pool.workers) for name, pool in self._pools.items())
+
+    def loading_workers(self) -> int:
+        return sum(self._status.placed.get(name, 0) for name in self._pools.keys() - self._status.working)
 
     def start_pool(self, kind: WorkerKind, workers: int) -> None:
         actor = self._actors.start(EvaluationPool, self._actors.new_name(), max_concurrency=2)

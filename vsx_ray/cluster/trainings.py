@@ -13,6 +13,7 @@ from vsx_ray.cluster.worker import RunContext
 from vsx_ray.cluster.worker_group import WorkerGroup, failure_of
 from vsx_ray.cluster.workload import Failure, Update, Workload
 from vsx_ray.evaluation.validation import LOSS
+from vsx_ray.storage import eventually
 from vsx_ray.training.job import TrainingJob
 
 
@@ -23,6 +24,7 @@ class _HeldGroup:
     readiness: Any
     ready: bool = False
     job: TrainingJob | None = None
+    has_reported: bool = False
 
 
 class Trainings:
@@ -43,6 +45,9 @@ class Trainings:
 
     def groups(self) -> list[Group]:
         return [Group(name, one.shape, one.ready, one.job is not None) for name, one in self._groups.items()]
+
+    def loading_workers(self) -> int:
+        return sum(one.shape.workers for one in self._groups.values() if one.job and not one.has_reported)
 
     def read_groups(self) -> list[tuple[GroupShape, Failure]]:
         """Notes which groups have become ready or have ended. Returns those that failed before they were ready."""
@@ -71,6 +76,9 @@ class Trainings:
             (self._actors.release if group.ready else self._actors.kill)(group.actor)
 
     def assign(self, job: TrainingJob, name: str) -> None:
+        if job.record():  # Another sweep on the same output has trained it meanwhile.
+            self._workload.on_training_end(job, None)
+            return
         resources = job.resources.model_copy(update=self._smaller_passes.get(job.id))
         self._groups[name].job = replace(job, resources=resources)
         self._without_trial.append(self._groups[name])
@@ -101,6 +109,7 @@ class Trainings:
     def on_update(self, trial_id: str, update: Update) -> bool:
         group = self._trials[trial_id]
         assert group.job
+        group.has_reported = True
         wanted = self._workload.on_update(group.job, update)
         # A training can be stopped only where it waits: at a validation, and not its last.
         last = update.steps[-1] if update.steps else {}
@@ -117,7 +126,7 @@ class Trainings:
         if update.failure and not update.failure.group_survives:
             self._actors.kill(self._groups.pop(group.actor.name).actor)
         # The worker may have been lost after its adapter was complete.
-        if update.failure and not job.record():
-            self.fail(job, update.failure)
-        else:
+        if job.record() if update.failure else eventually(job.record):
             self._workload.on_training_end(job, None)
+        else:
+            self.fail(job, update.failure or Failure(f"The driver cannot see its adapter in {job.adapter}."))

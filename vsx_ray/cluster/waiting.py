@@ -38,11 +38,19 @@ def refuse_what_never_fits(
 
 
 class WaitingNotice:
-    """A line each minute for as long as a sweep has fewer workers than it wants."""
+    """A line each minute for as long as a sweep has fewer workers than it wants, or they have no model yet."""
 
     def __init__(self) -> None:
         self._due: float | None = None
+        self._loading_due: float | None = None
         self._last_error: str | None = None
+
+    def give_for_loading(self, workers: int) -> None:
+        now = time.monotonic()
+        if workers and self._loading_due is not None and now >= self._loading_due:
+            progress.say(f"Workers that are still downloading or loading the model: {workers}.")
+            self._loading_due = None
+        self._loading_due = (self._loading_due or now + _SECONDS_BETWEEN_NOTICES) if workers else None
 
     def give_for(self, state: State, evaluating: int, capacity: Capacity, launch_error: str | None) -> None:
         placed = evaluating + sum(group.shape.workers for group in state.groups if group.ready)

@@ -7,7 +7,7 @@ from vsx_ray.experiment.record import Record
 from vsx_ray.experiment.searches import PointSearch
 from vsx_ray.report.manifest import TrialInfo
 from vsx_ray.report.spreadsheets import write_cells
-from vsx_ray.storage import Location
+from vsx_ray.storage import Location, eventually
 from vsx_ray.tracking.tracker import Tracker
 from vsx_ray.training.job import TrainingJob
 
@@ -42,8 +42,8 @@ class Observer:
         self._places = {info.cell: place for place, info in enumerate(record.manifest.cells)}
         self._trials: dict[str, list[TrialInfo]] = {}
         self.has_started = False
-        self._pictures = progress.Counter("Encoding", "images")
-        self._trial_steps = progress.Counter("Training trials", "steps")
+        self._pictures = progress.Counter("Images encoded", "so far")
+        self._trial_steps = progress.Counter("Steps of trials", "so far")
         self._searching = _Tally("Searching", "trials")
         self._steps = _Tally("Training", "steps")
         self._questions = _Tally("Evaluating", "questions")
@@ -104,9 +104,10 @@ class Observer:
     def on_cell_end(self, cell: CellPlan, error: str | None) -> None:
         name = cell.cell.name
         self._questions.set(name, 0, 0)
-        info = self._record.update(cell, error)
+        eventually(lambda: self._record.update(cell, error).status != "pending")
         if not self.has_started:
             return
+        info = self._record.manifest.cells[self._places[name]]
         self._questions.show()
         write_cells(self._folder, self._record.manifest)
         record = self._record
