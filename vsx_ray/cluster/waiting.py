@@ -72,7 +72,7 @@ class WaitingNotice:
         self._due, self._last_error = now + _SECONDS_BETWEEN_NOTICES, launch_error
         sentences = [f"Waiting for workers: {wanted} wanted, {placed} running."]
         if capacity.awaited:
-            sentences.append(f"{capacity.awaited} of the cluster file's machines have not joined yet.")
+            sentences.append(f"Machines that are still being set up: {capacity.awaited}.")
         if launch_error:
             sentences.append(f"The autoscaler's last error: {launch_error}")
         progress.say(" ".join(sentences))
