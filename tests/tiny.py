@@ -1,6 +1,7 @@
 """Random models of each family, with a tokenizer made here, so that tests need no download."""
 
 import json
+from importlib import import_module
 
 import numpy as np
 import torch
@@ -213,7 +214,7 @@ def gemma3():
     )
 
 
-FAST = {
+NATIVE = {
     "smolvlm": lambda: smolvlm(1),
     "smolvlm2": lambda: smolvlm(2),
     "qwen2-vl": lambda: qwen(2),
@@ -227,10 +228,17 @@ PLAIN = {
     "qwen3-vl": lambda: qwen(3),  # feeds image features in at several depths
     "llava-windowed": lambda: llava(model_type="mistral", sliding_window=16),
 }
+# Checkpoints in their authors' own layout, each written by the `save(folder)` of the module that is named.
+PORTED = {}
+FAST = [*NATIVE, *PORTED]
+ONE_PICTURE = {"blip2"}
 
 
 def save(name, folder, **shape):
-    processor, config = (FAST | PLAIN)[name](**shape)
+    if name in PORTED:
+        import_module(PORTED[name]).save(folder, **shape)
+        return folder
+    processor, config = (NATIVE | PLAIN)[name](**shape)
     torch.manual_seed(0)
     model = tf.AutoModelForImageTextToText.from_config(config)
     for weight in model.parameters():

@@ -66,6 +66,8 @@ class _Source(Protocol):
     def revision(self) -> str: ...
     @property
     def remote_code(self) -> Mapping[str, str] | None: ...
+    @property
+    def family_revision(self) -> str | None: ...
 
 
 # Pictures
@@ -105,6 +107,24 @@ def file_memo_key(stamps: Sequence[Any]) -> str:
     return identity(stamps)
 
 
+def family_code(family: type) -> str:
+    """A hash of what a plugin's family sets and overrides, with the files that define its methods."""
+    members = [
+        (
+            name,
+            getattr(member, "__func__", None)
+            or getattr(member, "fget", None)
+            or getattr(member, "func", member),
+        )
+        for base in family.__mro__[:-1]
+        if not base.__module__.startswith("vsx_ray.")
+        for name, member in vars(base).items()
+        if name == "__init__" or not name.startswith("__")
+    ]
+    ours = [base.__qualname__ for base in family.__mro__ if base.__module__.startswith("vsx_ray.")]
+    return identity(sorted(map(digest, code_of([ours, members]).pieces)))
+
+
 def model_content(source: _Source) -> dict[str, Any]:
     """What of a model determines its outputs."""
     settings = source.settings
@@ -116,6 +136,7 @@ def model_content(source: _Source) -> dict[str, Any]:
         **settings.model_dump(include={"quantization", "processor", "fast_path"}),
         "dtype": settings.weight_dtype,
         **({} if source.remote_code is None else {"remote_code": source.remote_code}),
+        **({"family": source.family_revision} if source.family_revision else {}),
     }
 
 
@@ -132,7 +153,7 @@ def features_key(source: _Source, family: type, arithmetic: str) -> str:
     code = [digest(Path(file).read_bytes()) for file in files if file]
     libraries = [version(name) for name in ("torch", "torchvision", "transformers", "pillow")]
     model = [source.revision, source.remote_code, source.settings.weight_dtype, source.settings.processor]
-    return identity([model, family.__qualname__, code, libraries, arithmetic])
+    return identity([model, family.__qualname__, source.family_revision, code, libraries, arithmetic])
 
 
 def verdict_key(source: _Source, family: type, arithmetic: str) -> str:

@@ -5,17 +5,24 @@ from dataclasses import replace
 import pytest
 import torch
 from peft import PeftModel
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoModelForImageTextToText
 
 from tests import tiny
 from tests.loaded import attach_random_adapter, load, loss_and_gradient, recipe, relative_gap, whole_pass
 from vsx_ray.data.images import render
 from vsx_ray.models.adapters import new_adapter, write_adapter
 from vsx_ray.models.interface import Continuations, Prompt
+from vsx_ray.models.loading import load_weights
 from vsx_ray.storage import Location
 from vsx_ray.training.step import PassLoss
 
 EVERY = [*tiny.FAST, *tiny.PLAIN]
+
+
+def unpatched(source, family):
+    if family in tiny.PORTED:  # transformers alone cannot read these
+        return load_weights(source, torch.device("cpu"))
+    return AutoModelForImageTextToText.from_pretrained(source.name)
 
 
 def prompts_of(questions):
@@ -87,9 +94,7 @@ def test_saved_adapter_gives_the_same_logits_in_plain_peft(family, tiny_model, q
         write_adapter(
             model.adapter, dict(model.adapter.named_parameters()), model.source, Location.of(tmp_path)
         )
-        theirs = PeftModel.from_pretrained(
-            AutoModelForImageTextToText.from_pretrained(tiny_model(family)), tmp_path
-        ).to(model.model.device)
+        theirs = PeftModel.from_pretrained(unpatched(model.source, family), tmp_path).to(model.model.device)
         model.use_adapter(None)
         without = model.model(**inputs).logits
         model.use_adapter(Location.of(tmp_path))
@@ -104,7 +109,7 @@ def test_saved_adapter_gives_the_same_logits_in_plain_peft(family, tiny_model, q
 @pytest.mark.parametrize("family", EVERY)
 def test_replies_are_those_of_generate_at_any_pass_size(family, penalty, tiny_model, questions):
     model, prompts = load(tiny_model(family)), prompts_of(questions[:6])
-    processor = AutoProcessor.from_pretrained(tiny_model(family))
+    processor = model.family.load_processor(model.source)
     model.model.generation_config.repetition_penalty = penalty
     # Many stop tokens, so that replies end at different steps.
     model.chat.stop_tokens = stops = list(range(2, 500, 9))
@@ -112,7 +117,9 @@ def test_replies_are_those_of_generate_at_any_pass_size(family, penalty, tiny_mo
     expected = []
     for prompt in prompts:
         text = model.family.render(prompt.parts, None)
-        inputs = processor(text=[text], images=[render(prompt.pictures[0])], return_tensors="pt")
+        inputs = processor(
+            text=[text], images=model.family.arrange([[render(prompt.pictures[0])]]), return_tensors="pt"
+        )
         inputs = inputs.to(model.model.device)
         output = model.model.generate(
             **inputs, do_sample=False, max_new_tokens=8, eos_token_id=stops, repetition_penalty=penalty
@@ -125,7 +132,7 @@ def test_replies_are_those_of_generate_at_any_pass_size(family, penalty, tiny_mo
         assert [reply.text for reply in model.generate(prompts, 8)] == expected
 
 
-@pytest.mark.parametrize("family", [name for name in tiny.FAST if name != "blip2"])
+@pytest.mark.parametrize("family", [name for name in tiny.FAST if name not in tiny.ONE_PICTURE])
 def test_several_pictures_and_text_first_agree_with_the_plain_path(family, tiny_model, questions):
     first, second = questions[0].picture, questions[-1].picture
     layouts = [

@@ -18,10 +18,9 @@ from tests.loaded import attach_random_adapter, load, recipe, source, whole_pass
 from tests.training.workers import join_group
 from vsx_ray.config.load import load_sweep
 from vsx_ray.config.model import ModelSettings
-from vsx_ray.models.architecture import Architecture
+from vsx_ray.models.families import spec_of
 from vsx_ray.models.footprint import OVERHEAD, USABLE, Footprint, PassSize, worker_bytes
 from vsx_ray.models.interface import Continuations, Prompt
-from vsx_ray.models.loading import language_layers
 from vsx_ray.models.local import LocalModel
 from vsx_ray.models.source import Source
 from vsx_ray.training.memory import recomputing
@@ -85,7 +84,8 @@ QUESTION_TOKENS = 150
 
 
 def shipped(name, **settings):
-    return Source(ModelSettings(name=name, **settings), name, "", SHIPPED[name][0])
+    config = SHIPPED[name][0]
+    return Source(ModelSettings(name=name, **settings), name, "", config, spec=spec_of(config))
 
 
 @pytest.mark.parametrize("name", SHIPPED)
@@ -96,10 +96,13 @@ def test_the_config_alone_gives_the_weights_that_transformers_builds(name):
         model = AutoModelForImageTextToText.from_config(complete)
     assert round(model.num_parameters() / 1e9, 2) == published
     for known in (config, complete.to_dict()):
-        footprint = Footprint.of(known, ModelSettings(name=name, quantization="none"), in_float32=False)
+        architecture = spec_of(config).architecture(known)
+        footprint = Footprint.of(
+            architecture, ModelSettings(name=name, quantization="none"), in_float32=False
+        )
         assert footprint.idle() - OVERHEAD == pytest.approx(2 * model.num_parameters(), rel=0.03)
-        layers = language_layers(model).values()
-        assert Architecture.of(known).language.lora_weights(1) == sum(sum(one.weight.shape) for one in layers)
+        layers = spec_of(config).load().language_layers(model).values()
+        assert architecture.language.lora_weights(1) == sum(sum(one.weight.shape) for one in layers)
 
 
 @pytest.mark.parametrize(
@@ -109,14 +112,17 @@ def test_every_shipped_cell_is_planned_within_24_gb(file):
     for cell in load_sweep(file).cells:
         if not cell.model.endpoint:
             config, _, picture = SHIPPED[cell.model.name]
-            model = Source(cell.model, cell.model.name, "", config)
+            model = Source(cell.model, cell.model.name, "", config, spec=spec_of(config))
             for train in (None, cell.recipe and cell.recipe.train):
                 assert worker_bytes(model, train, memory=24e9, span=picture + QUESTION_TOKENS) < 0.95 * 24e9
 
 
 def test_llava_s_keys_and_values_are_512_kib_a_token():
     llava = shipped("llava-hf/llava-1.5-7b-hf")
-    footprint, size = Footprint.of(llava.config, llava.settings, in_float32=False), PassSize(8192, 700, 0)
+    footprint, size = (
+        Footprint.of(llava.architecture, llava.settings, in_float32=False),
+        PassSize(8192, 700, 0),
+    )
     eight, one = (footprint.decoding([size] * count, 12, 1) for count in (8, 1))
     assert eight - one == 7 * 8192 * 512 * 1024
 
@@ -124,7 +130,7 @@ def test_llava_s_keys_and_values_are_512_kib_a_token():
 @pytest.mark.parametrize(("device", "memory"), [("cuda", 15.6e9), ("cpu", 16 * 2**30)], ids=["T4", "laptop"])
 def test_qwen_7b_in_nf4_fits_16_gb_that_compute_in_float32(device, memory):
     qwen, usable = shipped("Qwen/Qwen2-VL-7B-Instruct"), USABLE[device] * memory
-    footprint = Footprint.of(qwen.config, qwen.settings, in_float32=True)
+    footprint = Footprint.of(qwen.architecture, qwen.settings, in_float32=True)
     size = PassSize(334 + QUESTION_TOKENS, 334 + QUESTION_TOKENS, 60, 334)
     assert footprint.for_inference(usable).quantised
     assert footprint.decoding([size] * 8, 16, 32) < usable

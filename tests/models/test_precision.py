@@ -24,7 +24,7 @@ from vsx_ray.config.schema import Resources
 from vsx_ray.data.sampling import sample
 from vsx_ray.models import precision
 from vsx_ray.models.adapters import new_adapter, write_adapter
-from vsx_ray.models.loading import dequantise, language_layers
+from vsx_ray.models.loading import dequantise
 from vsx_ray.models.local import LocalModel
 from vsx_ray.models.provenance import Provenance
 from vsx_ray.storage import Location
@@ -77,7 +77,7 @@ def test_without_fast_bf16_the_bf16_model_s_weights_are_computed_in_float32(
     plan = recipe()
     auto = load(tiny_model(family), dtype="auto", quantization=quantization)
     assert auto.arithmetic.endswith(", float32") and (auto.plain_reason is None) == (family in tiny.FAST)
-    assert all(layer.weight.element_size() <= 2 for layer in language_layers(auto.model).values())
+    assert all(layer.weight.element_size() <= 2 for layer in auto.family.language_layers(auto.model).values())
     attach_random_adapter(auto, plan)
     with Products() as products:
         found = loss_and_gradient(auto, plan, whole_pass(auto, questions[:2]))

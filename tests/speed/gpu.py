@@ -27,9 +27,11 @@ from vsx_ray.config.sensors import Display
 from vsx_ray.data.record import Picture, Question
 from vsx_ray.models import attention
 from vsx_ray.models.adapters import write_adapter
+from vsx_ray.models.families import FAMILIES
+from vsx_ray.models.families.qwen2_vl import Qwen2VL
 from vsx_ray.models.footprint import PASS_TOKENS, USABLE
 from vsx_ray.models.interface import Continuations, Prompt
-from vsx_ray.models.loading import dequantise, language_layers
+from vsx_ray.models.loading import dequantise
 from vsx_ray.models.local import LocalModel, best_device
 from vsx_ray.models.precision import compute_dtype
 from vsx_ray.models.source import Source
@@ -68,7 +70,12 @@ def build(small, device, cache):
         quantise(model, device)
     settings = ModelSettings(name="random", quantization="nf4" if quantised else "none")
     return LocalModel(
-        model, processor, Source(settings, "random", "random", {}), {}, cache, compute_dtype(settings, device)
+        model,
+        processor,
+        Source(settings, "random", "random", {}, spec=FAMILIES["qwen2_vl"]),
+        {},
+        cache,
+        compute_dtype(settings, device),
     )
 
 
@@ -78,7 +85,7 @@ def quantise(model, device):
     import_bitsandbytes()
     from bitsandbytes.nn import Linear4bit, Params4bit
 
-    for name in list(language_layers(model)):
+    for name in list(Qwen2VL.language_layers(model)):
         layer = model.get_submodule(name)
         packed = Linear4bit(
             layer.in_features, layer.out_features, False, torch.bfloat16, quant_type="nf4", device="meta"
@@ -270,7 +277,7 @@ def measure(small):
         yield "quantization", model.source.settings.quantization
         yield "flex_attention", attention.sparse_works(device, torch.bfloat16)
         fast, examples = model.path, make_examples(Location.of(scratch), 8 if small else 170)
-        layers = language_layers(model.model).values()
+        layers = Qwen2VL.language_layers(model.model).values()
         weights = sum(layer.in_features * layer.out_features for layer in layers)
         del layers
         encoding = seconds(lambda: model.prepare(example[0].picture for example in examples), device)

@@ -1,4 +1,4 @@
-"""Registers of objectives and layouts, and the plugins that add to them for one sweep only."""
+"""Registers of objectives, layouts and model families, and the plugins that add to them for one sweep only."""
 
 import inspect
 import runpy

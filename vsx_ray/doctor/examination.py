@@ -18,7 +18,6 @@ from vsx_ray.evaluation.protocols import answer
 from vsx_ray.experiment.plan import CellPlan, Plan
 from vsx_ray.experiment.preflight import check_all_rows, refuse_an_output_that_ray_deletes
 from vsx_ray.experiment.terminal import Terminal, interrupted_by_signals
-from vsx_ray.models.architecture import Architecture
 from vsx_ray.models.backends import open_model
 from vsx_ray.storage import Location
 from vsx_ray.tracking.tracker import check_store
@@ -83,7 +82,7 @@ def _storage(output: Location) -> str:
 
 def _room_for_adapters(cells: list[CellPlan], output: Location) -> str:
     jobs = {one.training.id: one.training for one in cells if one.training and not one.is_trained()}.values()
-    stacks = [(Architecture.of(job.source.config).language, job.recipe.train.lora_rank) for job in jobs]
+    stacks = [(job.source.architecture.language, job.recipe.train.lora_rank) for job in jobs]
     sizes = [4 * stack.lora_weights(rank) for stack, rank in stacks]
     # MLflow keeps a copy of each adapter, and a checkpoint holds Adam's two moments as well.
     needed = 2 * sum(sizes) + 3 * max(sizes, default=0)

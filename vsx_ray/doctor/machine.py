@@ -10,7 +10,6 @@ from vsx_ray.cluster import worker
 from vsx_ray.cluster.capacity import WorkerResources
 from vsx_ray.doctor.findings import Finding, checked, failed
 from vsx_ray.errors import VsxError
-from vsx_ray.models.architecture import Architecture
 from vsx_ray.models.source import Source
 from vsx_ray.storage import Location
 
@@ -94,7 +93,7 @@ def _is_downloaded(source: Source) -> bool:
 def _disk(sources: list[Source]) -> str:
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    absent = [Architecture.of(one.config) for one in sources if not (one.is_folder or _is_downloaded(one))]
+    absent = [one.architecture for one in sources if not (one.is_folder or _is_downloaded(one))]
     weights = 2 * sum(one.language.weights + 2 * one.embedding_weights + one.vision_weights for one in absent)
     folders = {"HF_HOME": (HF_HUB_CACHE, weights), "TMPDIR": (tempfile.gettempdir(), _SPARE_BYTES)}
     for variable, (folder, needed) in folders.items():

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from vsx_ray.config.train import LoraTarget, TrainSettings
 from vsx_ray.errors import VsxError
 from vsx_ray.models.families.base import Family
-from vsx_ray.models.loading import language_layers
 from vsx_ray.models.source import Source
 from vsx_ray.storage import Location
 
@@ -21,16 +20,12 @@ CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
 def target_layers(family: Family, targets: Sequence[LoraTarget]) -> list[str]:
     model = family.model
-    language = language_layers(model)
-    names = list(language) if "language" in targets else []
+    names = list(family.language_layers(model)) if "language" in targets else []
     if set(targets) != {"language"}:
         tower = set(family.vision_tower())
+        language = {*family.decoder(model).modules(), model.get_output_embeddings()}
         for name, module in model.named_modules():
-            rest = (
-                isinstance(module, nn.Linear)
-                and name not in language
-                and module is not model.get_output_embeddings()
-            )
+            rest = isinstance(module, nn.Linear) and module not in language
             if rest and ("vision" if module in tower else "projector") in targets:
                 names.append(name)
     if not names:

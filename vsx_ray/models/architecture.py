@@ -1,18 +1,11 @@
 """A model's dimensions, from its config.json alone. Loads no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 # A config.json leaves out what equals its class's default. These are layers, width and feed-forward width.
 _LLAMA = (32, 4096, 11008)
 _CLIP = (24, 1024, 4096)
-_OTHER_TOWERS = {
-    "blip-2": (39, 1408, 6144),
-    "idefics3": (12, 1152, 3072),
-    "smolvlm": (12, 1152, 3072),
-    "qwen2_vl": (32, 1280, 5120),
-    "qwen2_5_vl": (32, 1280, 3420),
-}
 
 
 @dataclass(frozen=True)
@@ -27,6 +20,8 @@ class Stack:
     heads: int
     key_heads: int
     head_width: int
+    # How many times wider than its projections attention works, and so caches keys and values.
+    attention_factor: int = 1
 
     @classmethod
     def of(cls, config: dict[str, Any], defaults: tuple[int, int, int], gated: bool) -> Self:
@@ -47,16 +42,17 @@ class Stack:
 
     @property
     def query_width(self) -> int:
-        return self.heads * self.head_width
+        return self.heads * self.head_width * self.attention_factor
 
     @property
     def key_width(self) -> int:
-        return self.key_heads * self.head_width
+        return self.key_heads * self.head_width * self.attention_factor
 
     @property
     def matrices(self) -> list[int]:
         """One layer's matrices. Each has `width` on one side, and this is its other."""
-        return [self.query_width, self.key_width] * 2 + [self.inner] * (3 if self.gated else 2)
+        attention = [self.heads * self.head_width, self.key_heads * self.head_width]
+        return attention * 2 + [self.inner] * (3 if self.gated else 2)
 
     @property
     def weights(self) -> int:
@@ -76,18 +72,26 @@ class Architecture:
     patches_per_token: int
 
     @classmethod
-    def of(cls, config: dict[str, Any]) -> Self:
-        """An empty config gives LLaVA-1.5-7B."""
-        kind, text = config.get("model_type", ""), config.get("text_config") or config
+    def of(
+        cls,
+        config: dict[str, Any],
+        tower: tuple[int, int, int] = _CLIP,
+        gated_tower: bool = False,
+        patches_per_token: int | None = None,
+        attention_factor: int = 1,
+    ) -> Self:
+        """An empty config gives LLaVA-1.5-7B. The other arguments are what a family's configs leave unsaid."""
+        text = config.get("text_config") or config.get("llm_config") or config
         vision = config.get("vision_config") or {}
         is_opt = text.get("model_type") == "opt"
         merged = config.get("scale_factor") or vision.get("spatial_merge_size")
         return cls(
-            language=Stack.of(text, _LLAMA, gated=not is_opt),
-            vision=Stack.of(vision, _OTHER_TOWERS.get(kind, _CLIP), gated=kind == "qwen2_5_vl"),
+            language=replace(Stack.of(text, _LLAMA, gated=not is_opt), attention_factor=attention_factor),
+            vision=Stack.of(vision, tower, gated_tower),
             vocabulary=text.get("vocab_size", 32000),
             tied=text.get("tie_word_embeddings", is_opt) and config.get("tie_word_embeddings", True),
-            patches_per_token=round((merged or 1 / config.get("downsample_ratio", 1)) ** 2),
+            patches_per_token=patches_per_token
+            or round((merged or 1 / config.get("downsample_ratio", 1)) ** 2),
         )
 
     @property

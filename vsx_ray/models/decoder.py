@@ -7,16 +7,16 @@ from torch import Tensor
 from transformers import Cache
 
 from vsx_ray.models import attention
+from vsx_ray.models.families.base import Family
 from vsx_ray.models.transfer import to_device
 from vsx_ray.models.trie import Ints, Trie
 from vsx_ray.models.visibility import Bools, Tiles, additive, ancestor_blocks, ancestors
 
 
 class Decoder:
-    def __init__(self, model: Any) -> None:
-        # Twice, since BLIP-2's decoder is a whole language model, with its own decoder inside.
-        self._model, self._layers = model, model.get_decoder().get_decoder()
-        self._device = model.device
+    def __init__(self, family: Family) -> None:
+        self._model, self._layers = family.model, family.decoder(family.model)
+        self._device = family.model.device
         self.depth: int = self._layers.config.num_hidden_layers
         self._has_our_attention = self._layers.config._attn_implementation == attention.NAME
 

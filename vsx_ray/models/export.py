@@ -1,4 +1,4 @@
-"""A base and its adapter as one model that plain transformers loads."""
+"""A base and its adapter as one model."""
 
 import tempfile
 from pathlib import Path
@@ -24,7 +24,9 @@ def export(adapter: Location, folder: Path, dtype: str) -> None:
     source = resolve(settings.model_copy(update={"quantization": "none"}))
     model = load_weights(source, torch.device("cpu"))
     if settings.quantization == "nf4":
-        round_to_nf4(model)  # the adapter learnt to correct these values, not the published ones
+        round_to_nf4(
+            source.family, model
+        )  # the adapter learnt to correct these values, not the published ones
     adapted, wanted = read_adapter(model, adapter), getattr(torch, dtype)
     # The sums are in fp32, a layer at a time: a whole 7B model in fp32 takes 33 GB.
     for layer in [module for module in model.modules() if isinstance(module, LoraLayer)]:
@@ -38,8 +40,7 @@ def export(adapter: Location, folder: Path, dtype: str) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export-") as scratch:
         draft = Path(scratch, "model")
-        merged.save_pretrained(draft)
-        processor.save_pretrained(draft)
+        source.family.export(merged, processor, draft)
         draft.replace(folder)
 
 

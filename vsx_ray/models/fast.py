@@ -41,7 +41,7 @@ class FastPath(ModelPath):
 
     def __init__(self, family: Family, chat: Chat, features: Features) -> None:
         super().__init__(family, chat)
-        self.features, self.decoder = features, Decoder(family.model)
+        self.features, self.decoder = features, Decoder(family)
         self.vocabulary_rows: int | None = VOCABULARY_ROWS
 
     def tokens(self, conversation: Conversation) -> Ints:

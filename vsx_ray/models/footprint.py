@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from vsx_ray.config.model import ModelSettings
 from vsx_ray.config.train import TrainSettings
@@ -56,9 +56,9 @@ class Footprint:
     unfused: bool = False
 
     @classmethod
-    def of(cls, config: dict[str, Any], settings: ModelSettings, in_float32: bool) -> Self:
+    def of(cls, model: Architecture, settings: ModelSettings, in_float32: bool) -> Self:
         stored = 4 if settings.weight_dtype == "float32" else 2
-        return cls(Architecture.of(config), settings.quantization == "nf4", stored, 4 if in_float32 else 2)
+        return cls(model, settings.quantization == "nf4", stored, 4 if in_float32 else 2)
 
     def for_inference(self, memory: float) -> Self:
         """With the weights unpacked to the type that is computed in, if that leaves room for long passes."""
@@ -177,7 +177,7 @@ def worker_bytes(
     # Only a worker can tell whether its CPU computes in bf16.
     dtype = source.settings.dtype
     footprint = Footprint.of(
-        source.config, source.settings, dtype == "float32" or (dtype, device) == ("auto", "cpu")
+        source.architecture, source.settings, dtype == "float32" or (dtype, device) == ("auto", "cpu")
     )
     usable = USABLE[device] * memory
     if train:

@@ -1,15 +1,17 @@
 """Loading a model and its processor, with the language part in NF4 if asked."""
 
 import logging
+import re
 import sys
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
-from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, BitsAndBytesConfig
+from transformers import BitsAndBytesConfig
 
-from vsx_ray.errors import VsxError, did_you_mean
+from vsx_ray.errors import VsxError, did_you_mean, some
+from vsx_ray.models.families.base import Family
 from vsx_ray.models.memory import is_out_of_memory
 from vsx_ray.models.precision import weight_values
 from vsx_ray.models.source import Source
@@ -21,7 +23,7 @@ _FAMILY_OPTIONS = ("max_pixels", "min_pixels", "do_image_splitting", "crop_to_pa
 def load_processor(source: Source) -> tuple[Any, dict[str, Any]]:
     """The processor, and the options to pass on each call."""
     options = dict(source.settings.processor)
-    processor = AutoProcessor.from_pretrained(**source.pretrained)
+    processor = source.family.load_processor(source)
     valid = processor.image_processor.valid_kwargs.__annotations__.keys()
     for key in options.keys() - valid:
         if key not in _FAMILY_OPTIONS:
@@ -40,19 +42,14 @@ def load_processor(source: Source) -> tuple[Any, dict[str, Any]]:
 
 def load_skeleton(source: Source) -> Any:
     """The model's modules without any weights. Refuses what cannot be loaded."""
-    settings = source.settings
     if source.is_folder and not Path(source.name).is_dir():
         raise VsxError(f"The folder {source.name} is not on every node. Mount it on all, or use a hub name.")
-    if "auto_map" in source.config and not settings.trust_remote_code and not _is_native(source):
-        raise VsxError(
-            f"{source.name} needs to run code from its repository. If you trust it, set "
-            "model.trust_remote_code: true; or use a checkpoint that transformers supports itself."
-        )
-    config = AutoConfig.from_pretrained(**source.pretrained)
+    config = source.family.load_config(source)
+    config.name_or_path = source.name
     if config.is_encoder_decoder or config.get_text_config().is_encoder_decoder:
         raise VsxError(f"{source.name} is an encoder-decoder model; only decoder-only ones are supported.")
     with torch.device("meta"):
-        return AutoModelForImageTextToText.from_config(config, trust_remote_code=settings.trust_remote_code)
+        return source.family.from_config(source, config)
 
 
 def load_weights(source: Source, device: torch.device, shardable: bool = False) -> Any:
@@ -61,7 +58,8 @@ def load_weights(source: Source, device: torch.device, shardable: bool = False) 
     settings = source.settings
     skeleton = load_skeleton(source)
     dtype = getattr(torch, settings.weight_dtype)
-    options: dict[str, Any] = {}
+    # Wrong shapes are refused below, with the rest.
+    options: dict[str, Any] = {"output_loading_info": True, "ignore_mismatched_sizes": True}
     if settings.quantization == "nf4":
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True,
@@ -69,12 +67,13 @@ def load_weights(source: Source, device: torch.device, shardable: bool = False) 
             bnb_4bit_use_double_quant=True,
             bnb_4bit_compute_dtype=dtype,
             bnb_4bit_quant_storage=dtype if shardable else torch.uint8,
-            llm_int8_skip_modules=_outside_the_decoder(skeleton),
+            llm_int8_skip_modules=_left_unquantised(source.family, skeleton),
         )
     # On a GPU, transformers would fetch unpinned kernels, chosen for inference and so free to lack gradients.
+    options |= {"dtype": dtype, "device_map": {"": device}, "use_kernels": False}
     try:
-        model = AutoModelForImageTextToText.from_pretrained(
-            **source.pretrained, dtype=dtype, device_map={"": device}, use_kernels=False, **options
+        model, report = source.family.from_pretrained(
+            source, config=source.family.load_config(source), **options
         )
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
@@ -84,6 +83,7 @@ def load_weights(source: Source, device: torch.device, shardable: bool = False) 
             f"Out of memory: the weights of {source.name} do not fit on {device}. Use {smaller}a smaller "
             "model or a device with more free memory."
         ) from None
+    _require_whole(source, model, report)
     _keep_nf4_trainable(model)
     return model.eval().requires_grad_(False)
 
@@ -102,40 +102,45 @@ def dequantise(model: nn.Module) -> None:
 
 
 @torch.no_grad()
-def round_to_nf4(model: nn.Module) -> None:
+def round_to_nf4(family: type[Family], model: nn.Module) -> None:
     """Gives an unquantised model the values that it has when it is loaded in NF4."""
     from bitsandbytes.functional import dequantize_4bit, quantize_4bit
 
     layer: Any
-    for layer in language_layers(model).values():
+    for layer in family.language_layers(model).values():
         layer.weight.copy_(
             dequantize_4bit(*quantize_4bit(layer.weight, compress_statistics=True, quant_type="nf4"))
         )
 
 
-def _is_native(source: Source) -> bool:
-    from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+def _require_whole(source: Source, model: Any, report: dict[str, Any]) -> None:
+    """transformers only warns of these, and fills in what is missing at random."""
+    excused = source.family.unused_tensors
+    unused = [name for name in report["unexpected_keys"] if not any(re.search(one, name) for one in excused)]
+    misshapen = [name for name, *_ in report["mismatched_keys"]]
+    # It does not compare the shapes of what it quantises.
+    for name, layer in source.family.language_layers(model).items():
+        state = getattr(layer.weight, "quant_state", None)
+        if state and tuple(state.shape) != (layer.out_features, layer.in_features):
+            misshapen.append(f"{name}.weight")
+    faults = {
+        "The checkpoint lacks these weights": report["missing_keys"],
+        "The model has no use for these tensors": unused,
+        "These have another shape than config.json gives": misshapen,
+    }
+    if found := [f"{fault}: {some(sorted(names))}." for fault, names in faults.items() if names]:
+        raise VsxError(
+            f"{source.name} does not match {type(model).__name__}, and would give wrong answers. {' '.join(found)}"
+        )
 
-    return source.config.get("model_type") in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
-
-def _outside_the_decoder(skeleton: Any) -> list[str]:
-    inside = set(language_layers(skeleton).values())
+def _left_unquantised(family: type[Family], skeleton: Any) -> list[str]:
+    language = family.language_layers(skeleton)
     return [
         name
         for name, module in skeleton.named_modules()
-        if isinstance(module, nn.Linear) and module not in inside
+        if isinstance(module, nn.Linear) and name not in language
     ]
-
-
-def language_layers(model: Any) -> dict[str, nn.Module]:
-    """The linear layers of the language model, without its vocabulary projection."""
-    inside = set(model.get_decoder().modules()) - {model.get_output_embeddings()}
-    return {
-        name: module
-        for name, module in model.named_modules()
-        if isinstance(module, nn.Linear) and module in inside
-    }
 
 
 def _keep_nf4_trainable(model: nn.Module) -> None:

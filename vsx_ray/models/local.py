@@ -18,7 +18,6 @@ from vsx_ray.data.record import Picture
 from vsx_ray.models import attention, decoding, fused, precision
 from vsx_ray.models.adapters import read_adapter
 from vsx_ray.models.chat import Chat, Conversation, Exchange
-from vsx_ray.models.families import family_of
 from vsx_ray.models.fast import FastPath
 from vsx_ray.models.features import Features
 from vsx_ray.models.footprint import EVALUATION_PASS_TOKENS, Footprint
@@ -48,17 +47,19 @@ class LocalModel:
         if dtype != getattr(torch, source.settings.weight_dtype):
             precision.compute_in_float32(model)
         self.footprint = replace(
-            Footprint.of(model.config.to_dict(), source.settings, dtype == torch.float32),
+            Footprint.of(
+                source.spec.architecture(model.config.to_dict()), source.settings, dtype == torch.float32
+            ),
             unfused=attention.is_unfused(model.device, dtype),
         )
         self.memory = usable_memory(model.device)
-        self.family = family_of(model.config.model_type)(model, processor)
+        self.family = source.family(model, processor)
         self.chat = Chat(self.family, options, cache)
         folder = source.feature_folder(cache, type(self.family), self.arithmetic) if cache else None
-        if self.family.model_types and source.settings.fast_path:
+        if self.family.has_fast_path and source.settings.fast_path:
             attention.install(model)
             if model.device.type == "cuda":
-                fused.fuse_norms(model.get_decoder())
+                fused.fuse_norms(self.family.decoder(model))
         self.features = Features(self.family, self.chat, folder)
         self.plain = PlainPath(self.family, self.chat)
         self.plain_reason = self._probe(cache) if source.settings.fast_path else "model.fast_path is false"
@@ -125,7 +126,7 @@ class LocalModel:
         """
         self.adapter = adapter.eval()
         layers: list[Any] = [module for module in self.model.modules() if isinstance(module, LoraLayer)]
-        self.features.live = not set(layers) <= set(self.model.get_decoder().modules())
+        self.features.live = not set(layers) <= set(self.family.decoder(self.model).modules())
         for layer in layers:
             # LoRA weights stay in fp32 and autocast narrows them; widening the input first is wasted work.
             layer.cast_input_dtype_enabled = False

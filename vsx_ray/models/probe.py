@@ -28,7 +28,7 @@ TOLERANCE = 2e-4
 
 def reason_for_plain_path(family: Family, chat: Chat) -> str | None:
     """Why this model needs the plain path, or None if it does not."""
-    if not family.model_types:
+    if not family.has_fast_path:
         return f"{family.model.config.model_type} is not one of the families with a fast path"
     # A short probe would never reach the edge of a window.
     text = family.model.config.get_text_config()

@@ -10,7 +10,6 @@ from vsx_ray.data.record import Picture
 from vsx_ray.data.sampling import Example
 from vsx_ray.errors import Problems, VsxError
 from vsx_ray.models.chat import Chat, Exchange, training_row
-from vsx_ray.models.families import family_of
 from vsx_ray.models.interface import Continuations, Prompt
 from vsx_ray.models.loading import load_processor, load_skeleton
 from vsx_ray.models.plain import PlainPath
@@ -67,7 +66,7 @@ class _Reader:
     def __init__(self, source: Source, library: Library) -> None:
         skeleton = load_skeleton(source)
         processor, self._options = load_processor(source)
-        self._family, self._library = family_of(skeleton.config.model_type)(skeleton, processor), library
+        self._family, self._library = source.family(skeleton, processor), library
         self._chat = Chat(self._family, self._options, None)
         self.path = PlainPath(self._family, self._chat)
         self._by_size: dict[tuple[int, int], Picture] = {}

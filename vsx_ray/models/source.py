@@ -5,14 +5,19 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vsx_ray.config.model import ModelSettings
 from vsx_ray.data.record import Picture
 from vsx_ray.errors import MissingInput, VsxError
 from vsx_ray.identity import features_key, files_key, verdict_key
+from vsx_ray.models.architecture import Architecture
+from vsx_ray.models.families import GENERIC, FamilySpec, spec_of
 from vsx_ray.models.file_hashes import file_hashes
 from vsx_ray.storage import Location
+
+if TYPE_CHECKING:
+    from vsx_ray.models.families.base import Family
 
 # Subfolders that transformers never loads from: exports for other runtimes, and what trainers and Python leave.
 _UNREAD_FOLDER = re.compile(r"onnx|openvino|coreml|original|runs|logs|wandb|checkpoint-\d+|__pycache__")
@@ -37,6 +42,28 @@ class Source:
     config: dict[str, Any]
     # None unless it runs code that it brings. Then, the revision of each other repository that has some of it.
     remote_code: dict[str, str] | None = None
+    # Carried, not looked up: a worker has not run the sweep's plugins.
+    spec: FamilySpec = GENERIC
+
+    @property
+    def family(self) -> "type[Family]":
+        return self.spec.load()
+
+    @property
+    def family_revision(self) -> str | None:
+        return self.spec.revision
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.spec.architecture(self.config)
+
+    def file(self, name: str) -> Path:
+        """One of the checkpoint's files, on this machine."""
+        if not self.is_folder:
+            return _download(self.name, name, self.revision)
+        if not Path(self.name, name).is_file():
+            raise VsxError(f"model.name: the folder {self.name} has no {name}.")
+        return Path(self.name, name)
 
     @property
     def is_local(self) -> bool:
@@ -98,9 +125,8 @@ def resolve(settings: ModelSettings, cache: Location | None = None) -> Source:
         config = _download(settings.name, "config.json", settings.revision)
         # The hub cache names each snapshot's folder after its commit.
         name, revision = settings.name, config.parent.name
-    return Source(
-        settings, name, revision, _read_config(config), _remote_code(settings, name, revision, cache)
-    )
+    content, remote_code = _read_config(config), _remote_code(settings, name, revision, cache)
+    return Source(settings, name, revision, content, remote_code, spec_of(content))
 
 
 def _read_config(file: Path) -> dict[str, Any]:
@@ -120,6 +146,8 @@ def _download(repository: str, file: str, revision: str | None) -> Path:
     try:
         return Path(hf_hub_download(repository, file, revision=revision))
     except (OSError, ValueError, EntryNotFoundError) as error:
+        if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
+            raise VsxError(f"model.name: {repository} has no {file}.") from None
         raise (MissingInput if isinstance(error, LocalEntryNotFoundError) else VsxError)(
             f"model.name: {repository} is neither a folder nor a model that can be read from the "
             f"Hugging Face hub. A gated model needs `hf auth login`.\n{error}"

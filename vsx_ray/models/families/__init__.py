@@ -1,14 +1,70 @@
-"""One small file for each model family."""
+"""The model families, by the `model_type` in config.json. A new one is a file here and a line below.
 
-from vsx_ray.models.families.base import Family
-from vsx_ray.models.families.blip2 import Blip2
-from vsx_ray.models.families.internvl import InternVL
-from vsx_ray.models.families.llava import Llava
-from vsx_ray.models.families.qwen2_vl import Qwen2VL
-from vsx_ray.models.families.smolvlm import SmolVLM
+Planning chooses a family without loading torch, so each is named here and imported when it is first used.
+"""
 
-FAMILIES = (Blip2, InternVL, Llava, Qwen2VL, SmolVLM)
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from vsx_ray.config.plugins import Registry
+from vsx_ray.errors import VsxError
+from vsx_ray.identity import family_code
+from vsx_ray.models.architecture import Architecture
+
+if TYPE_CHECKING:
+    from vsx_ray.models.families.base import Family
+
+ReadArchitecture = Callable[[dict[str, Any]], Architecture]
 
 
-def family_of(model_type: str) -> type[Family]:
-    return next((family for family in FAMILIES if model_type in family.model_types), Family)
+@dataclass(frozen=True)
+class FamilySpec:
+    # A plugin's class, or `module.Class` within this package.
+    family: "str | type[Family]"
+    # The dimensions that memory is planned for, from config.json or from the loaded model's config.
+    architecture: ReadArchitecture = Architecture.of
+    # Joins the identity of all that the model gives. For a plugin's family it is a hash of the code.
+    revision: str | None = None
+
+    def load(self) -> "type[Family]":
+        if not isinstance(self.family, str):
+            return self.family
+        module, name = self.family.split(".")
+        return resolve_name(f"{__name__}.{module}:{name}")
+
+
+_SMOLVLM = FamilySpec("smolvlm.SmolVLM", partial(Architecture.of, tower=(12, 1152, 3072)))
+# For any other model that transformers loads.
+GENERIC = FamilySpec("base.Family")
+FAMILIES = Registry(
+    "model family",
+    {
+        "blip-2": FamilySpec("blip2.Blip2", partial(Architecture.of, tower=(39, 1408, 6144))),
+        "idefics3": _SMOLVLM,
+        "internvl": FamilySpec("internvl.InternVL"),
+        "llava": FamilySpec("llava.Llava"),
+        "qwen2_5_vl": FamilySpec(
+            "qwen2_vl.Qwen2VL", partial(Architecture.of, tower=(32, 1280, 3420), gated_tower=True)
+        ),
+        "qwen2_vl": FamilySpec("qwen2_vl.Qwen2VL", partial(Architecture.of, tower=(32, 1280, 5120))),
+        "smolvlm": _SMOLVLM,
+    },
+)
+
+
+def register_family(
+    model_type: str, family: "type[Family]", architecture: ReadArchitecture = Architecture.of
+) -> None:
+    """Use `family` for checkpoints whose config.json has this `model_type`."""
+    from vsx_ray.models.families.base import Family
+
+    if not (isinstance(family, type) and issubclass(family, Family)):
+        raise VsxError(f"The family for {model_type} must be a subclass of api.Family, not {family!r}.")
+    FAMILIES.register(model_type, FamilySpec(family, architecture, family_code(family)))
+
+
+def spec_of(config: dict[str, Any]) -> FamilySpec:
+    return FAMILIES.get(str(config.get("model_type")), GENERIC)

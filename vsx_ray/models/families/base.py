@@ -1,22 +1,78 @@
-"""How an ordinary image-text-to-text model is prompted and encoded. Families override what differs."""
+"""How an ordinary image-text-to-text model is loaded, prompted and encoded. Families override what differs."""
 
 from collections.abc import Hashable, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
+from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
 from vsx_ray.data.record import Picture
 from vsx_ray.errors import VsxError
+from vsx_ray.models.source import Source
 from vsx_ray.models.trie import Ints
 
 
 class Family:
-    # The `model_type`s of a family are candidates for the fast path; the probe has the last word.
-    model_types: ClassVar[tuple[str, ...]] = ()
+    """The class methods load a model. An instance holds a loaded one, or one without weights."""
+
+    # Whether it is a candidate for the fast path; the probe has the last word.
+    has_fast_path: ClassVar[bool] = False
+    # Any subclass of `PreTrainedModel` will do.
+    model_class: ClassVar[Any] = AutoModelForImageTextToText
+    # Patterns for the tensors of a checkpoint that its authors' code does not use either.
+    unused_tensors: ClassVar[tuple[str, ...]] = ()
     # The processor's outputs that `get_image_features` takes.
     image_inputs: ClassVar[tuple[str, ...]] = ("pixel_values",)
+
+    @classmethod
+    def load_config(cls, source: Source) -> Any:
+        is_native = source.config.get("model_type") in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+        if "auto_map" in source.config and not (is_native or source.settings.trust_remote_code):
+            raise VsxError(
+                f"{source.name} needs to run code from its repository. If you trust it, set "
+                "model.trust_remote_code: true; or use a checkpoint that transformers supports itself."
+            )
+        return AutoConfig.from_pretrained(**source.pretrained)
+
+    @classmethod
+    def from_config(cls, source: Source, config: Any) -> Any:
+        """The model's modules. It is called on the `meta` device, and reads no weights."""
+        if cls.model_class is AutoModelForImageTextToText:
+            return cls.model_class.from_config(config, trust_remote_code=source.settings.trust_remote_code)
+        return cls.model_class(config)
+
+    @classmethod
+    def from_pretrained(cls, source: Source, **options: Any) -> tuple[Any, dict[str, Any]]:
+        """The model, and transformers' account of the tensors that were missing or left over."""
+        return cls.model_class.from_pretrained(**source.pretrained, **options)
+
+    @classmethod
+    def load_processor(cls, source: Source) -> Any:
+        return AutoProcessor.from_pretrained(**source.pretrained)
+
+    @classmethod
+    def export(cls, model: Any, processor: Any, folder: Path) -> None:
+        model.save_pretrained(folder)
+        processor.save_pretrained(folder)
+
+    @classmethod
+    def decoder(cls, model: Any) -> Any:
+        """The language model's layers, which turn embeddings into `last_hidden_state`."""
+        return model.get_decoder()
+
+    @classmethod
+    def language_layers(cls, model: Any) -> dict[str, Any]:
+        """The layers that are quantised, and that `lora_targets: [language]` adapts."""
+        inside = set(cls.decoder(model).modules()) - {model.get_output_embeddings()}
+        return {
+            name: module
+            for name, module in model.named_modules()
+            if isinstance(module, nn.Linear) and module in inside
+        }
 
     def __init__(self, model: Any, processor: Any) -> None:
         self.model, self.processor = model, processor

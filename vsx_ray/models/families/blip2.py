@@ -12,7 +12,11 @@ from vsx_ray.models.trie import Ints
 
 
 class Blip2(Family):
-    model_types = ("blip-2",)
+    has_fast_path = True
+
+    @classmethod
+    def decoder(cls, model: Any) -> Any:
+        return model.language_model.get_decoder()
 
     def render(self, parts: Sequence[str | Picture], answer: str | None) -> str:
         texts = [part for part in parts if isinstance(part, str)]

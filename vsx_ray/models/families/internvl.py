@@ -7,7 +7,7 @@ from vsx_ray.models.families.base import Family
 
 
 class InternVL(Family):
-    model_types = ("internvl",)
+    has_fast_path = True
 
     def tiling(self, width: int, height: int, options: dict[str, Any]) -> Hashable:
         # The processor tiles by default, whatever its image processor was saved with.

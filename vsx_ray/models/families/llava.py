@@ -7,7 +7,7 @@ from vsx_ray.models.families.base import Family
 
 
 class Llava(Family):
-    model_types = ("llava",)
+    has_fast_path = True
 
     def tiling(self, width: int, height: int, options: dict[str, Any]) -> Hashable:
         return None  # every picture is cropped to one square

@@ -13,7 +13,7 @@ from vsx_ray.models.trie import Ints
 
 
 class Qwen2VL(Family):
-    model_types = ("qwen2_vl", "qwen2_5_vl")
+    has_fast_path = True
     image_inputs = ("pixel_values", "image_grid_thw")
 
     def __init__(self, model: Any, processor: Any) -> None:

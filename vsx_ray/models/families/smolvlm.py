@@ -7,7 +7,7 @@ from vsx_ray.models.families.base import Family
 
 
 class SmolVLM(Family):
-    model_types = ("idefics3", "smolvlm")
+    has_fast_path = True
     image_inputs = ("pixel_values", "pixel_attention_mask")
 
     def __init__(self, model: Any, processor: Any) -> None:
