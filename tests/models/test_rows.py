@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from transformers import AutoModelForImageTextToText
 
 from tests import tiny
 from tests.loaded import load, source
@@ -12,7 +13,7 @@ from vsx_ray.data.library import Library
 from vsx_ray.data.sensors import Sensors
 from vsx_ray.errors import VsxError
 from vsx_ray.evaluation.protocols import Request
-from vsx_ray.models import chat, loading
+from vsx_ray.models import chat
 from vsx_ray.models.interface import Prompt
 from vsx_ray.models.rows import check_rows
 from vsx_ray.storage import Location
@@ -36,7 +37,7 @@ def test_every_kind_of_bad_row_is_in_one_message_and_no_weight_is_read(
     tiny_model, questions, library, tmp_path, monkeypatch
 ):
     model, picture = source(tiny_model("qwen2-vl")), questions[0].picture
-    monkeypatch.delattr(loading.AutoModelForImageTextToText.__mro__[1], "from_pretrained")
+    monkeypatch.delattr(AutoModelForImageTextToText.__mro__[1], "from_pretrained")
     requests = [
         request("sound", picture, "Where?"),
         request("long-prompt", picture, "dog " * 2048),

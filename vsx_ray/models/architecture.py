@@ -70,6 +70,9 @@ class Architecture:
     # Whether the embeddings are also the projection to the vocabulary.
     tied: bool
     patches_per_token: int
+    projector_weights: int
+    # Of the vision side's weights, those outside linear layers, which are held in the type that is computed in.
+    widened_weights: int = 0
 
     @classmethod
     def of(
@@ -85,13 +88,16 @@ class Architecture:
         vision = config.get("vision_config") or {}
         is_opt = text.get("model_type") == "opt"
         merged = config.get("scale_factor") or vision.get("spatial_merge_size")
+        patches = patches_per_token or round((merged or 1 / config.get("downsample_ratio", 1)) ** 2)
+        language = replace(Stack.of(text, _LLAMA, gated=not is_opt), attention_factor=attention_factor)
+        encoder = Stack.of(vision, tower, gated_tower)
         return cls(
-            language=replace(Stack.of(text, _LLAMA, gated=not is_opt), attention_factor=attention_factor),
-            vision=Stack.of(vision, tower, gated_tower),
+            language=language,
+            vision=encoder,
             vocabulary=text.get("vocab_size", 32000),
             tied=text.get("tie_word_embeddings", is_opt) and config.get("tie_word_embeddings", True),
-            patches_per_token=patches_per_token
-            or round((merged or 1 / config.get("downsample_ratio", 1)) ** 2),
+            patches_per_token=patches,
+            projector_weights=language.width * (encoder.width * patches + language.width),  # two layers
         )
 
     @property
@@ -100,6 +106,4 @@ class Architecture:
 
     @property
     def vision_weights(self) -> int:
-        """The tower's, and a projector of two layers."""
-        width = self.language.width
-        return self.vision.weights + width * (self.vision.width * self.patches_per_token + width)
+        return self.vision.weights + self.projector_weights

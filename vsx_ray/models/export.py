@@ -40,7 +40,7 @@ def export(adapter: Location, folder: Path, dtype: str) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export-") as scratch:
         draft = Path(scratch, "model")
-        source.family.export(merged, processor, draft)
+        source.family.export(source, merged, processor, draft)
         draft.replace(folder)
 
 

@@ -76,7 +76,10 @@ class Footprint:
         model = self.model
         language = model.language.weights * (_NF4_BYTES if self.quantised else self.stored)
         embeddings = model.embedding_weights * (self.computed + (0 if model.tied else self.stored))
-        return OVERHEAD + language + embeddings + model.vision_weights * self.stored
+        vision = model.vision_weights * self.stored + model.widened_weights * max(
+            self.computed - self.stored, 0
+        )
+        return OVERHEAD + language + embeddings + vision
 
     def scoring(self, size: PassSize) -> float:
         """One pass without gradients."""

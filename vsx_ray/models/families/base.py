@@ -55,7 +55,7 @@ class Family:
         return AutoProcessor.from_pretrained(**source.pretrained)
 
     @classmethod
-    def export(cls, model: Any, processor: Any, folder: Path) -> None:
+    def export(cls, source: Source, model: Any, processor: Any, folder: Path) -> None:
         model.save_pretrained(folder)
         processor.save_pretrained(folder)
 
