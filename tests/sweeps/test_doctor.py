@@ -19,6 +19,7 @@ def test_doctor_rehearses_a_sweep_and_stores_nothing(tiny_model):
         passed = set(re.findall(r"ok +([^:]+):", printed))
         assert {"device", "bf16", "convolution", "NF4", "gloo", "storage", "disk", "hub", "MLflow"} <= passed
         assert {"data", "training", "evaluation", "peak memory", "time"} <= passed
+        assert "warning eyesight: 4 of 4 replies are wrong" in printed  # its weights are random
         assert not {"cells", "evaluations", "s"} & {one.name for one in (site.folder / "out").iterdir()}
 
 

@@ -4,12 +4,13 @@ import os
 import resource
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from vsx_ray.cluster import worker
 from vsx_ray.cluster.capacity import WorkerResources
 from vsx_ray.data.record import Picture
+from vsx_ray.doctor.eyesight import look
 from vsx_ray.evaluation.protocols import Request, answer
 from vsx_ray.experiment.plan import CellPlan
 from vsx_ray.models.source import Source
@@ -60,6 +61,8 @@ class Timings:
     step: float = 0
     question: float = 0
     peak_bytes: float = 0
+    # The base's replies to the questions in eyesight.py.
+    sights: list[str] = field(default_factory=list)
 
 
 def rehearse(rehearsal: Rehearsal, resources: WorkerResources, run: worker.RunContext) -> Timings:
@@ -80,6 +83,7 @@ def rehearse(rehearsal: Rehearsal, resources: WorkerResources, run: worker.RunCo
     )
     model.prepare(rehearsal.pictures)
     timings.picture = (time.perf_counter() - started) / len(rehearsal.pictures)
+    timings.sights = look(model, run.cache / "sights")
     if rehearsal.job:
         timings.step = _step_seconds(model, rehearsal.job, resources)
         del model

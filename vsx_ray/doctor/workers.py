@@ -13,6 +13,7 @@ from vsx_ray.cluster.errands import Errands
 from vsx_ray.cluster.worker import RunContext, collective_backend
 from vsx_ray.config.schema import Resources
 from vsx_ray.data.staging import stage
+from vsx_ray.doctor.eyesight import judge
 from vsx_ray.doctor.findings import Finding, checked, failed
 from vsx_ray.doctor.machine import check_collective, check_node
 from vsx_ray.doctor.rehearsal import Rehearsal, rehearse, worker_seconds
@@ -91,6 +92,7 @@ def _rehearse(
     stage(rehearsal.pictures, run.cache)
     timings = errands.call(rehearse, resources, rehearsal, resources, run)
     yield Finding("ok", "model", f"loads in {timings.load:.0f} s, on {timings.arithmetic}")
+    yield from judge(timings.sights)
     if rehearsal.job:
         yield Finding("ok", "training", f"a step takes {timings.step:.2g} s")
     yield Finding(
