@@ -2,6 +2,7 @@
 
 import json
 from importlib import import_module
+from importlib.resources import files
 
 import numpy as np
 import torch
@@ -31,25 +32,30 @@ VISION = {
     "patch_size": 8,
     "initializer_range": 0.15,
 }
+CHATML = {"start": "<|im_start|>", "end": "<|im_end|>"}
+WINDOWED = ["sliding_attention", "full_attention"]
 SQUARE = {"height": 32, "width": 32}
 
 
-def tokenizer(extra=(), starts=False, **named):
+def tokenizer(extra=(), starts=False, start="<s>", end="<end>", breaks=False, **named):
+    """With `breaks`, a run of line breaks is one token, as it is for Gemma."""
     core = Tokenizer(models.BPE())
     core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    specials = ["<pad>", "<s>", "<end>", *named.values(), *extra]
+    specials = ["<pad>", start, end, *named.values(), *extra]
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(
         vocab_size=512, special_tokens=specials, initial_alphabet=alphabet, show_progress=False
     )
     core.train_from_iterator([WORDS] * 3, trainer)
+    if breaks:
+        core.add_tokens(["\n\n", "\n\n\n"])
     if starts:
-        core.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
+        core.post_processor = processors.TemplateProcessing(single=f"{start} $A", special_tokens=[(start, 1)])
     return tf.PreTrainedTokenizerFast(
         tokenizer_object=core,
         pad_token="<pad>",
-        bos_token="<s>",
-        eos_token="<end>",
+        bos_token=start,
+        eos_token=end,
         extra_special_tokens=named,
     )
 
@@ -62,6 +68,18 @@ def template(image, role="<s>{{ m.role }}\n", ending="<end>\n", reply="<s>assist
     )
     turns = "{% for m in messages %}" + role + content + "{{ " + json.dumps(ending) + " }}{% endfor %}"
     return turns + "{% if add_generation_prompt %}{{ " + json.dumps(reply) + " }}{% endif %}"
+
+
+def published(name):
+    """A model's own chat template, from the collection that TRL installs."""
+    return (files("trl") / "chat_templates" / f"{name}.jinja").read_text()
+
+
+def pictures_first(role, image, words, ending, reply):
+    """The shape of LLaVA's templates, which move every picture before the text. Each argument is an expression."""
+    each = "{%% for c in m.content if c.type == '%s' %%}{{ %s }}{%% endfor %%}"
+    turn = f"{{{{ {role} }}}}{each % ('image', image)}{each % ('text', words)}{{{{ {ending} }}}}"
+    return f"{{% for m in messages %}}{turn}{{% endfor %}}{{{{ {reply} if add_generation_prompt else '' }}}}"
 
 
 def text(words, **settings):
@@ -96,15 +114,17 @@ def smolvlm(version):
     )
 
 
-def qwen(version, language=None, vision=None, patch=4, max_pixels=48 * 48):
+def qwen(version, language=None, vision=None, patch=4, max_pixels=48 * 48, chat=None):
+    """Without `chat`, it has a short template, which keeps quick the many tests that need any model at all."""
     words = tokenizer(
+        **(CHATML if chat else {}),
         image_token="<|image_pad|>",
         video_token="<|video_pad|>",
         vision_start_token="<|vision_start|>",
         vision_end_token="<|vision_end|>",
     )
     images = tf.Qwen2VLImageProcessor(patch_size=patch, min_pixels=16 * patch**2, max_pixels=max_pixels)
-    chat = template("<|vision_start|><|image_pad|><|vision_end|>")
+    chat = published(chat) if chat else template("<|vision_start|><|image_pad|><|vision_end|>")
     rope = {"rope_type": "default", "rope_theta": 10000.0, "mrope_section": [2, 3, 3]}
     tower = {"depth": 2, "num_heads": 2, "patch_size": patch, "initializer_range": 0.15}
     wider = {"hidden_size": 32, "intermediate_size": 64, "out_hidden_size": 64}
@@ -125,7 +145,13 @@ def qwen(version, language=None, vision=None, patch=4, max_pixels=48 * 48):
             tf.Qwen3VLProcessor,
             tf.Qwen3VLConfig,
             tf.Qwen3VLVideoProcessor,
-            tower | wider | {"deepstack_visual_indexes": [0], "num_position_embeddings": 64},
+            tower | wider | {"deepstack_visual_indexes": [0, 1], "num_position_embeddings": 64},
+        ),
+        3.5: (
+            tf.Qwen3VLProcessor,
+            tf.Qwen3_5Config,
+            tf.Qwen3VLVideoProcessor,
+            tower | wider | {"num_position_embeddings": 64},
         ),
     }[version]
     ids = {
@@ -133,14 +159,21 @@ def qwen(version, language=None, vision=None, patch=4, max_pixels=48 * 48):
         for name in ("image", "video", "vision_start", "vision_end")
     }
     language = (
-        text(words, rope_parameters=rope) | ({"head_dim": 16} if version == 3 else {}) | (language or {})
+        text(words, rope_parameters=rope) | ({"head_dim": 16} if version >= 3 else {}) | (language or {})
     )
     processor = kind(images, words, videos(), chat_template=chat)
     return processor, config(vision_config=tower | (vision or {}), text_config=language, **ids)
 
 
+def qwen3_5():
+    linear = {f"linear_{name}_head_dim": 16 for name in ("key", "value")}
+    linear |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "partial_rotary_factor": 1.0}
+    return qwen(3.5, linear | {"layer_types": ["linear_attention", "full_attention"]}, chat="qwen3_5_think")
+
+
 def internvl():
     words = tokenizer(
+        **CHATML,
         start_image_token="<img>",
         end_image_token="</img>",
         context_image_token="<IMG_CONTEXT>",
@@ -152,7 +185,9 @@ def internvl():
         words,
         tf.InternVLVideoProcessor(),
         image_seq_length=4,
-        chat_template=template("<IMG_CONTEXT>\n"),
+        chat_template=template(
+            "<IMG_CONTEXT>\n", "<|im_start|>{{ m.role }}\n", "<|im_end|>\n", "<|im_start|>assistant\n"
+        ),
     )
     language = text(words, model_type="qwen2")
     return processor, tf.InternVLConfig(
@@ -172,12 +207,42 @@ def llava(side=32, **language):
         vision_feature_select_strategy="default",
         num_additional_image_tokens=1,
         # As in LLaVA-1.5, a turn ends in a space and no token.
-        chat_template=template("<image>\n", role="{{ m.role | upper }}: ", ending=" ", reply="ASSISTANT:"),
+        chat_template=pictures_first(
+            "m.role.upper() ~ ': '", "'<image>\n'", "c.text ~ ' '", "''", "'ASSISTANT:'"
+        ),
     )
     return processor, tf.LlavaConfig(
         vision_config=VISION | {"model_type": "clip_vision_model", "image_size": side},
         text_config=text(words, **{"model_type": "llama"} | language),
         image_token_index=words.image_token_id,
+    )
+
+
+def llava_onevision():
+    words, grids = (
+        tokenizer(**CHATML, image_token="<image>", video_token="<video>"),
+        [[32, 32], [32, 64], [64, 32]],
+    )
+    processor = tf.LlavaOnevisionProcessor(
+        tf.LlavaOnevisionImageProcessor(size=SQUARE, image_grid_pinpoints=grids),
+        words,
+        tf.LlavaOnevisionVideoProcessor(),
+        num_image_tokens=16,
+        vision_feature_select_strategy="full",
+        chat_template=pictures_first(
+            "'<|im_start|>' ~ m.role ~ ' '",
+            "'<image>'",
+            "'\n' ~ c.text",
+            "'<|im_end|>'",
+            "'<|im_start|>assistant\n'",
+        ),
+    )
+    return processor, tf.LlavaOnevisionConfig(
+        vision_config=VISION | {"model_type": "siglip_vision_model", "vision_use_head": False},
+        text_config=text(words, model_type="qwen2"),
+        image_token_index=words.image_token_id,
+        video_token_index=words.video_token_id,
+        image_grid_pinpoints=grids,
     )
 
 
@@ -195,15 +260,17 @@ def blip2():
     )
 
 
-def gemma3():
-    """Sliding windows, and attention both ways within a picture."""
-    words = tokenizer(boi_token="<boi>", eoi_token="<eoi>", image_token="<soft>")
+def gemma3(window=16):
+    marks = {
+        "boi_token": "<start_of_image>",
+        "eoi_token": "<end_of_image>",
+        "image_token": "<image_soft_token>",
+    }
+    words = tokenizer(["<start_of_turn>"], True, "<bos>", "<end_of_turn>", breaks=True, **marks)
     processor = tf.Gemma3Processor(
-        tf.Gemma3ImageProcessor(size=SQUARE), words, chat_template=template("<boi>"), image_seq_length=4
+        tf.Gemma3ImageProcessor(size=SQUARE), words, chat_template=published("gemma3"), image_seq_length=4
     )
-    language = text(
-        words, head_dim=16, sliding_window=16, layer_types=["sliding_attention", "full_attention"]
-    )
+    language = text(words, head_dim=16, query_pre_attn_scalar=12, sliding_window=window, layer_types=WINDOWED)
     return processor, tf.Gemma3Config(
         vision_config=VISION | {"vision_use_head": False},
         text_config=language,
@@ -214,18 +281,53 @@ def gemma3():
     )
 
 
+def gemma4():
+    """With all that any of its sizes has: inputs for each layer, shared keys, capped logits and an audio encoder."""
+    marks = {"boi_token": "<|image>", "eoi_token": "<image|>", "image_token": "<|image|>"}
+    marks |= {"boa_token": "<|audio>", "eoa_token": "<audio|>", "audio_token": "<|audio|>"}
+    words = tokenizer(
+        ["<|turn>", "<|channel>", "<channel|>", "<|video|>"], False, "<bos>", "<turn|>", **marks
+    )
+    processor = tf.Gemma4Processor(
+        tf.Gemma4AudioFeatureExtractor(),
+        tf.Gemma4ImageProcessor(patch_size=2, pooling_kernel_size=2, max_soft_tokens=70),
+        words,
+        tf.Gemma4VideoProcessor(),
+        chat_template=published("gemma4_v10"),
+    )
+    language = text(
+        words, num_hidden_layers=4, layer_types=WINDOWED * 2, num_kv_shared_layers=2, sliding_window=16
+    )
+    language |= {"head_dim": 16, "global_head_dim": 32, "final_logit_softcapping": 5.0}
+    language |= {"hidden_size_per_layer_input": 64, "vocab_size_per_layer_input": len(words)}
+    tower = {"num_key_value_heads": 2, "head_dim": 16, "patch_size": 2, "pooling_kernel_size": 2}
+    audio = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "output_proj_dims": 32}
+    return processor, tf.Gemma4Config(
+        text_config=language | {"use_bidirectional_attention": "vision"},
+        vision_config=VISION | tower | {"position_embedding_size": 128},
+        audio_config=audio,
+        **{
+            f"{name}_token_id": words.convert_tokens_to_ids(f"<|{name}|>")
+            for name in ("image", "audio", "video")
+        },
+    )
+
+
 NATIVE = {
     "smolvlm": lambda: smolvlm(1),
     "smolvlm2": lambda: smolvlm(2),
-    "qwen2-vl": lambda: qwen(2),
-    "qwen2.5-vl": lambda: qwen(2.5),
+    "qwen2-vl": lambda **shape: qwen(2, **shape),
+    "qwen2.5-vl": lambda: qwen(2.5, chat="qwen2_5_vl"),
+    "qwen3-vl": lambda: qwen(3, chat="qwen3_vl"),
     "internvl": internvl,
     "llava": llava,
+    "llava-onevision": llava_onevision,
     "blip2": blip2,
+    "gemma3": gemma3,
 }
 PLAIN = {
-    "gemma3": gemma3,
-    "qwen3-vl": lambda: qwen(3),  # feeds image features in at several depths
+    "gemma4": gemma4,
+    "qwen3.5": qwen3_5,
     "llava-windowed": lambda: llava(model_type="mistral", sliding_window=16),
 }
 # Checkpoints in their authors' own layout, each written by the `save(folder)` of the module that is named.

@@ -9,11 +9,14 @@ from transformers import AutoModelForImageTextToText
 
 from tests import tiny
 from tests.loaded import attach_random_adapter, load, loss_and_gradient, recipe, relative_gap, whole_pass
+from vsx_ray import api
 from vsx_ray.data.images import render
 from vsx_ray.models.adapters import new_adapter, write_adapter
 from vsx_ray.models.interface import Continuations, Prompt
 from vsx_ray.models.loading import load_weights
+from vsx_ray.models.provenance import Provenance
 from vsx_ray.storage import Location
+from vsx_ray.training.memory import recomputing
 from vsx_ray.training.step import PassLoss
 
 EVERY = [*tiny.FAST, *tiny.PLAIN]
@@ -66,6 +69,19 @@ def test_unusual_models_take_the_plain_path(family, tiny_model):
     assert model.plain_reason and model.path is model.plain
 
 
+@pytest.mark.parametrize("family", tiny.PLAIN)
+def test_padding_and_recomputation_change_no_gradient_and_every_adapted_layer_has_one(
+    family, tiny_model, questions
+):
+    model, plan = load(tiny_model(family)), recipe(lora_targets=["language", "projector"])
+    attach_random_adapter(model, plan)
+    alone = [loss_and_gradient(model, plan, whole_pass(model, [one]))[1] for one in questions[:3]]
+    with recomputing(model.model, True):
+        _, together = loss_and_gradient(model, plan, whole_pass(model, questions[:3]))
+    assert relative_gap(together, sum(alone) / 3) < 1e-4
+    assert all(weight.grad is not None for weight in model.adapter.parameters() if weight.requires_grad)
+
+
 @pytest.mark.parametrize("family", EVERY)
 def test_a_qlora_step_lowers_the_loss_and_the_picture_matters(family, tiny_model, questions):
     model, plan = load(tiny_model(family), quantization="nf4"), recipe()
@@ -84,7 +100,9 @@ def test_a_qlora_step_lowers_the_loss_and_the_picture_matters(family, tiny_model
 
 
 @pytest.mark.parametrize("family", EVERY)
-def test_saved_adapter_gives_the_same_logits_in_plain_peft(family, tiny_model, questions, tmp_path):
+def test_saved_adapter_gives_the_same_logits_in_plain_peft_and_exported(
+    family, tiny_model, questions, tmp_path
+):
     model = load(tiny_model(family))
     inputs = model.chat.inputs([model.chat.opening(prompts_of(questions)[0])])
     with torch.no_grad():
@@ -104,6 +122,12 @@ def test_saved_adapter_gives_the_same_logits_in_plain_peft(family, tiny_model, q
         torch.testing.assert_close(model.model(**inputs).logits, ours)
         torch.testing.assert_close(without, base)
 
+        Provenance(model=model.source.pinned, displays={}).write(Location.of(tmp_path))
+        api.export(tmp_path, tmp_path / "merged")
+        merged = load(str(tmp_path / "merged"), fast_path=False)
+        inputs = merged.chat.inputs([merged.chat.opening(prompts_of(questions)[0])])
+        torch.testing.assert_close(merged.model(**inputs).logits, ours, atol=1e-4, rtol=1e-4)
+
 
 @pytest.mark.parametrize("penalty", [1.0, 1.3])
 @pytest.mark.parametrize("family", EVERY)
@@ -118,7 +142,10 @@ def test_replies_are_those_of_generate_at_any_pass_size(family, penalty, tiny_mo
     for prompt in prompts:
         text = model.family.render(prompt.parts, None)
         inputs = processor(
-            text=[text], images=model.family.arrange([[render(prompt.pictures[0])]]), return_tensors="pt"
+            text=[text],
+            images=model.family.arrange([[render(prompt.pictures[0])]]),
+            return_tensors="pt",
+            add_special_tokens=not text.startswith(str(processor.tokenizer.bos_token)),
         )
         inputs = inputs.to(model.model.device)
         output = model.model.generate(

@@ -70,7 +70,7 @@ def test_gpus_before_ampere_compute_in_float32_unless_told_otherwise(major, expe
 
 
 @pytest.mark.parametrize("quantization", ["nf4", "none"])
-@pytest.mark.parametrize("family", [*tiny.FAST, "gemma3"])
+@pytest.mark.parametrize("family", [*tiny.FAST, "gemma4", "qwen3.5"])
 def test_without_fast_bf16_the_bf16_model_s_weights_are_computed_in_float32(
     family, quantization, tiny_model, questions, slow_bf16
 ):

@@ -56,7 +56,7 @@ def test_every_kind_of_bad_row_is_in_one_message_and_no_weight_is_read(
     assert "sound" not in message and questions[0].id not in message
 
 
-@pytest.mark.parametrize("family", [*tiny.FAST, "gemma3"])
+@pytest.mark.parametrize("family", [*tiny.FAST, "gemma4", "qwen3.5"])
 def test_the_limit_falls_on_the_token_where_the_worker_s_does(family, tiny_model, library, tmp_path):
     worker = load(tiny_model(family))
     asked = request("wide", picture_of(library, tmp_path, (201, 90)), "What is here?")

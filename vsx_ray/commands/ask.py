@@ -4,6 +4,10 @@ from typing import Annotated
 
 import typer
 
+PluginFiles = Annotated[
+    list[str] | None, typer.Option(help="A file that registers the model's family. Repeatable.")
+]
+
 
 def command(
     image: Annotated[str, typer.Argument(help="A sensor file.")],
@@ -15,24 +19,27 @@ def command(
     model: Annotated[str | None, typer.Option(help="A model to ask by itself.")] = None,
     sensors: Annotated[str | None, typer.Option(help="A YAML file with a `sensors:` block.")] = None,
     max_new_tokens: Annotated[int, typer.Option(min=1)] = 128,
+    plugin: PluginFiles = None,
 ) -> None:
     """Ask a base and its adapters about an image, side by side."""
     from rich.table import Table
 
     from vsx_ray import api
+    from vsx_ray.config.plugins import Plugins
     from vsx_ray.progress import plain_console
 
-    replies = api.ask(
-        image,
-        question,
-        sensor=sensor,
-        sweep=sweep,
-        cells=cell or (),
-        adapters=adapter or (),
-        model=model,
-        sensors=sensors,
-        max_new_tokens=max_new_tokens,
-    )
+    with Plugins.run(plugin or ()).active():
+        replies = api.ask(
+            image,
+            question,
+            sensor=sensor,
+            sweep=sweep,
+            cells=cell or (),
+            adapters=adapter or (),
+            model=model,
+            sensors=sensors,
+            max_new_tokens=max_new_tokens,
+        )
     table = Table("model", "reply", show_lines=True)
     for name, reply in replies.items():
         table.add_row(name, reply)

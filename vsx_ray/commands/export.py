@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from vsx_ray.commands.ask import PluginFiles
+
 
 def command(
     adapter: Annotated[str, typer.Argument(help="An adapter's folder, as listed in cells.csv.")],
@@ -11,9 +13,12 @@ def command(
     dtype: Annotated[
         str, typer.Option(help="float32, or bfloat16: half the size, but small updates are rounded away.")
     ] = "float32",
+    plugin: PluginFiles = None,
 ) -> None:
-    """Write an adapter merged into its base, as a model that plain transformers loads."""
+    """Write an adapter merged into its base, as one model."""
     from vsx_ray import api
+    from vsx_ray.config.plugins import Plugins
 
-    api.export(adapter, output, dtype)
+    with Plugins.run(plugin or ()).active():
+        api.export(adapter, output, dtype)
     typer.echo(f"Wrote {output}")

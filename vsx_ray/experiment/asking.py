@@ -48,6 +48,7 @@ def ask(
         )
     for name, folder in adapters.items():
         made = Provenance.read(folder)
+        made.require_family(folder)
         display = (
             sensors[sensor].display if sensors_file else made.displays.get(sensor, sensors[sensor].display)
         )

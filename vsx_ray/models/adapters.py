@@ -21,13 +21,11 @@ CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 def target_layers(family: Family, targets: Sequence[LoraTarget]) -> list[str]:
     model = family.model
     names = list(family.language_layers(model)) if "language" in targets else []
-    if set(targets) != {"language"}:
-        tower = set(family.vision_tower())
-        language = {*family.decoder(model).modules(), model.get_output_embeddings()}
-        for name, module in model.named_modules():
-            rest = isinstance(module, nn.Linear) and module not in language
-            if rest and ("vision" if module in tower else "projector") in targets:
-                names.append(name)
+    seeing = set(family.vision_tower() if "vision" in targets else ())
+    seeing.update(family.projector() if "projector" in targets else ())
+    names += [
+        name for name, module in model.named_modules() if isinstance(module, nn.Linear) and module in seeing
+    ]
     if not names:
         raise VsxError(f"{model.name_or_path} has no linear layers in train.lora_targets: {list(targets)}.")
     return names

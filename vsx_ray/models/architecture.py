@@ -73,6 +73,8 @@ class Architecture:
     projector_weights: int
     # Of the vision side's weights, those outside linear layers, which are held in the type that is computed in.
     widened_weights: int = 0
+    # Embeddings of the tokens for each layer, beside those for the first.
+    layer_embedding_weights: int = 0
 
     @classmethod
     def of(
@@ -82,9 +84,10 @@ class Architecture:
         gated_tower: bool = False,
         patches_per_token: int | None = None,
         attention_factor: int = 1,
+        text_defaults: dict[str, Any] | None = None,
     ) -> Self:
         """An empty config gives LLaVA-1.5-7B. The other arguments are what a family's configs leave unsaid."""
-        text = config.get("text_config") or config.get("llm_config") or config
+        text = (text_defaults or {}) | (config.get("text_config") or config.get("llm_config") or config)
         vision = config.get("vision_config") or {}
         is_opt = text.get("model_type") == "opt"
         merged = config.get("scale_factor") or vision.get("spatial_merge_size")
@@ -98,6 +101,9 @@ class Architecture:
             tied=text.get("tie_word_embeddings", is_opt) and config.get("tie_word_embeddings", True),
             patches_per_token=patches,
             projector_weights=language.width * (encoder.width * patches + language.width),  # two layers
+            layer_embedding_weights=language.layers
+            * text.get("hidden_size_per_layer_input", 0)
+            * text.get("vocab_size_per_layer_input", 0),
         )
 
     @property

@@ -40,7 +40,7 @@ def attention(
     scale = options.get("scaling") or query.shape[-1] ** -0.5
     if isinstance(attention_mask, BlockMask):
         return sparse_attention(query, key, value, attention_mask, scale), None
-    if tiles:
+    if tiles := attention_mask if isinstance(attention_mask, Tiles) else tiles:
         return tiled_attention(query, key, value, tiles, scale), None
     causal = getattr(module, "is_causal", True) if options.get("is_causal") is None else options["is_causal"]
     unusual = options.get("dropout") or options.get("position_bias") is not None or options.get("softcap")

@@ -45,12 +45,9 @@ def training_row(question: Question) -> Continuations:
 
 class Chat:
     def __init__(self, family: Family, options: dict[str, Any], cache: Location | None) -> None:
-        self._family, self._options, self._cache = family, options, cache
+        self._family, self.options, self._cache = family, options, cache
         self._tokenizer = tokenizer = family.processor.tokenizer
-        stops = family.model.generation_config.eos_token_id
-        self.stop_tokens: list[int] = np.atleast_1d(
-            tokenizer.eos_token_id if stops is None else stops
-        ).tolist()
+        self.stop_tokens = family.stop_tokens()
         reserved = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
         reserved.add(str(getattr(family.processor, "image_token", "")))
         self._reserved = re.compile("|".join(map(re.escape, sorted(reserved - {""} | {_ANSWER}))))
@@ -102,7 +99,7 @@ class Chat:
         # Preprocessing must not run in the model's lower precision.
         with torch.autocast("cpu", enabled=False):
             batch = self._family.processor(
-                text=texts, images=arranged, return_tensors="pt", **options, **self._options
+                text=texts, images=arranged, return_tensors="pt", **options, **self.options
             )
         return dict(batch.to(self._family.model.device))
 
@@ -111,7 +108,8 @@ class Chat:
         return not (start and text.startswith(start))
 
     def _tokenise(self, texts: list[str]) -> list[Ints]:
-        encoded = self._tokenizer(texts, add_special_tokens=self._needs_start(texts[0]))
+        framed = [self._family.framed(text) for text in texts]
+        encoded = self._tokenizer(framed, add_special_tokens=self._needs_start(texts[0]))
         return [np.array(ids, dtype=np.int64) for ids in encoded["input_ids"]]
 
     def _refuse_control_tokens(self, prompt: Prompt, answers: Sequence[str]) -> None:

@@ -73,11 +73,15 @@ class Decoding:
         self._hidden: list[Tensor] = []
         self._positions: list[Ints] = []
         self._prompts: list[Ints] = []
+        # The position of each cached token, which decides whether a window holds it.
+        self._cached: list[Ints] = []
 
-    def read(self, embeddings: Tensor, positions: Ints, trie: Trie, prompts: list[Ints]) -> None:
+    def read(
+        self, embeddings: Tensor, positions: Ints, trie: Trie, prompts: list[Ints], **inputs: Any
+    ) -> None:
         for layer in self._layers:
             layer.attend_to_past(False)
-        hidden = self._decoder.read_trie(embeddings, positions, trie, self._cache)
+        hidden = self._decoder.read_trie(embeddings, positions, trie, self._cache, **inputs)
         visible = np.zeros((len(prompts), len(trie)), dtype=bool)
         for row, path in zip(visible, trie.paths, strict=True):
             row[path] = True
@@ -86,13 +90,14 @@ class Decoding:
         self._hidden.append(hidden[self._decoder.tensor(last)])
         self._positions.append(positions[..., last])
         self._prompts += prompts
+        self._cached.append(positions)
 
     def replies(self, max_new_tokens: int, stop_tokens: list[int]) -> list[list[int]]:
         for layer in self._layers:
             layer.attend_to_past(True)
         decoder, prompts = self._decoder, self._prompts
         visible, hidden = torch.block_diag(*self._visible).numpy(), torch.cat(self._hidden)
-        positions = np.concatenate(self._positions, axis=-1)
+        positions, cached = np.concatenate(self._positions, axis=-1), np.concatenate(self._cached, axis=-1)
 
         replies: list[list[int]] = [[] for _ in prompts]
         unfinished = np.arange(len(prompts))
@@ -108,9 +113,9 @@ class Decoding:
                 break
             unfinished = unfinished[going]
             visible = np.hstack([visible[going], np.eye(len(going), dtype=bool)])
-            hidden = decoder.read(
-                decoder.embed(chosen[going]), positions[..., unfinished] + step, visible, self._cache
-            )
+            new = positions[..., unfinished] + step
+            cached = np.concatenate([cached, new], axis=-1)
+            hidden = decoder.read(decoder.embed(chosen[going]), new, visible, cached, self._cache)
         return replies
 
 

@@ -20,7 +20,9 @@ def export(adapter: Location, folder: Path, dtype: str) -> None:
         raise VsxError(f"The dtype is float32 or bfloat16, not {dtype}.")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise VsxError(f"{folder} is not empty. Name a new folder.")
-    settings = Provenance.read(adapter).model
+    made = Provenance.read(adapter)
+    made.require_family(adapter)
+    settings = made.model
     source = resolve(settings.model_copy(update={"quantization": "none"}))
     model = load_weights(source, torch.device("cpu"))
     if settings.quantization == "nf4":

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -45,6 +46,7 @@ class FastPath(ModelPath):
         self.vocabulary_rows: int | None = VOCABULARY_ROWS
 
     def tokens(self, conversation: Conversation) -> Ints:
+        assert self.family.encodes_pictures_apart or len(conversation.prompt.pictures) < 2
         pictures = [self.features.tokens_of(picture).ids for picture in conversation.prompt.pictures]
         return self.family.expand(conversation.tokens, pictures)
 
@@ -111,18 +113,21 @@ class FastPath(ModelPath):
         trie = merge(sequences)
         return Packed(trie, list(pictures), trie.spread(positions), tokens)
 
-    def _embed(self, packed: Packed) -> Tensor:
+    def _embed(self, packed: Packed) -> tuple[Tensor, dict[str, Any]]:
+        """Each node's embedding, and whatever else the decoder needs of the pictures."""
         trie, features = packed.trie, [self.features.embeddings(picture) for picture in packed.pictures]
-        embeddings = self.decoder.embed(trie.tokens.clip(min=0))
-        if features:
-            nodes = np.flatnonzero(trie.tokens < 0)
-            seen = torch.cat(features)[self.decoder.tensor(-1 - trie.tokens[nodes])]
-            embeddings = embeddings.index_copy(0, self.decoder.tensor(nodes), seen.to(embeddings.dtype))
-        return embeddings
+        embeddings, tensor = self.decoder.embed(trie.tokens.clip(min=0)), self.decoder.tensor
+        if not features:
+            return embeddings, {}
+        nodes = np.flatnonzero(trie.tokens < 0)
+        rows = torch.cat(features)[tensor(-1 - trie.tokens[nodes])]
+        seen, inputs = self.family.decoder_inputs(rows, tensor(trie.tokens < 0))
+        return embeddings.index_copy(0, tensor(nodes), seen.to(embeddings.dtype)), inputs
 
     def logprobs(self, conversations: Sequence[Conversation]) -> Tensor:
         packed = self.pack(conversations)
-        hidden = self.decoder.read_trie(self._embed(packed), packed.positions, packed.trie)
+        embeddings, inputs = self._embed(packed)
+        hidden = self.decoder.read_trie(embeddings, packed.positions, packed.trie, **inputs)
         paths = zip(conversations, packed.trie.paths, strict=True)
         predictors = np.concatenate([path[-one.scored :] for one, path in paths])
         targets = np.concatenate([one.tokens[-one.scored :] for one in conversations])
@@ -157,5 +162,6 @@ class FastPath(ModelPath):
         room = sum(len(packed.trie) + len(packed.tokens) * (max_new_tokens - 1) for packed in packs)
         decoding = Decoding(self.decoder, room)
         for packed in packs:
-            decoding.read(self._embed(packed), packed.positions, packed.trie, packed.tokens)
+            embeddings, inputs = self._embed(packed)
+            decoding.read(embeddings, packed.positions, packed.trie, packed.tokens, **inputs)
         return decoding.replies(max_new_tokens, self.chat.stop_tokens)

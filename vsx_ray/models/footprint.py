@@ -76,6 +76,7 @@ class Footprint:
         model = self.model
         language = model.language.weights * (_NF4_BYTES if self.quantised else self.stored)
         embeddings = model.embedding_weights * (self.computed + (0 if model.tied else self.stored))
+        embeddings += model.layer_embedding_weights * self.computed
         vision = model.vision_weights * self.stored + model.widened_weights * max(
             self.computed - self.stored, 0
         )

@@ -9,9 +9,10 @@ from transformers.models.llama.modeling_llama import LlamaRMSNorm
 from transformers.models.qwen2.modeling_qwen2 import Qwen2RMSNorm
 from transformers.models.qwen2_5_vl.modeling_qwen2_5_vl import Qwen2_5_VLRMSNorm
 from transformers.models.qwen2_vl.modeling_qwen2_vl import Qwen2VLRMSNorm
+from transformers.models.qwen3_vl.modeling_qwen3_vl import Qwen3VLTextRMSNorm
 
 # Named one by one, since some look-alikes, such as Gemma's, add one to the weight.
-_RMS_NORMS = (LlamaRMSNorm, Qwen2RMSNorm, Qwen2VLRMSNorm, Qwen2_5_VLRMSNorm)
+_RMS_NORMS = (LlamaRMSNorm, Qwen2RMSNorm, Qwen2VLRMSNorm, Qwen2_5_VLRMSNorm, Qwen3VLTextRMSNorm)
 
 
 def fuse_norms(decoder: nn.Module) -> None:

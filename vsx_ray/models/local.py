@@ -173,21 +173,26 @@ class LocalModel:
         """This worker's planned peak with these in one training pass, to be held against `memory`."""
         return self.footprint.training(self.path.size(exchanges, train), train, recompute)
 
+    def _path_for(self, prompts: Sequence[Prompt]) -> ModelPath:
+        has_several = any(len(prompt.pictures) > 1 for prompt in prompts)
+        return self.plain if has_several and not self.family.encodes_pictures_apart else self.path
+
     @torch.no_grad()
     def likelihoods(self, batch: Sequence[Continuations]) -> list[list[Likelihood]]:
         exchanges = [self.chat.exchange(item) for item in batch]
-        self.path.refuse_overlong(exchanges, self.source.settings.max_tokens)
+        path = self._path_for([item.prompt for item in batch])
+        path.refuse_overlong(exchanges, self.source.settings.max_tokens)
 
         def fits(part: Sequence[Exchange]) -> bool:
-            return self.footprint.scoring(self.path.size(part)) <= self.memory
+            return self.footprint.scoring(path.size(part)) <= self.memory
 
         def score(part: Sequence[Exchange]) -> list[Tensor]:
-            return [self.path.logprobs([conversation for exchange in part for conversation in exchange])]
+            return [path.logprobs([conversation for exchange in part for conversation in exchange])]
 
         with self.autocast():
             passes = [
                 logprobs
-                for run in self.path.passes(exchanges, self.pass_tokens, fits)
+                for run in path.passes(exchanges, self.pass_tokens, fits)
                 for logprobs in halving(score, exchanges[run], lambda exchange: exchange[0].prompt.id)
             ]
         sums = (value for logprobs in passes for value in logprobs.tolist())
@@ -196,7 +201,7 @@ class LocalModel:
     @torch.no_grad()
     def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[Completion]:
         openings = [[self.chat.opening(prompt)] for prompt in prompts]
-        path = self.path if decoding.reproduces(self.model.generation_config) else self.plain
+        path = self._path_for(prompts) if decoding.reproduces(self.model.generation_config) else self.plain
         path.refuse_overlong(openings, self.source.settings.max_tokens, max_new_tokens)
 
         def fit(passes: Sequence[Sequence[Exchange]]) -> bool:

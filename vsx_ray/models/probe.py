@@ -4,6 +4,7 @@ import logging
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -28,13 +29,8 @@ TOLERANCE = 2e-4
 
 def reason_for_plain_path(family: Family, chat: Chat) -> str | None:
     """Why this model needs the plain path, or None if it does not."""
-    if not family.has_fast_path:
-        return f"{family.model.config.model_type} is not one of the families with a fast path"
-    # A short probe would never reach the edge of a window.
-    text = family.model.config.get_text_config()
-    kinds = set(getattr(text, "layer_types", None) or [])
-    if kinds - {"full_attention"} or (not kinds and getattr(text, "sliding_window", None)):
-        return "not all its layers attend to the whole context"
+    if reason := family.plain_reason(chat.options):
+        return reason
     try:
         with tempfile.TemporaryDirectory() as folder, torch.no_grad(), _in_float32(family.model):
             return _compare(family, chat, _picture(folder))
@@ -51,9 +47,15 @@ def _picture(folder: str) -> Picture:
 
 
 def _compare(family: Family, chat: Chat, picture: Picture) -> str | None:
+    # At six tokens or more each time, this puts the picture outside the window of every scored token.
+    filler = "What is near the door? " * ceil((family.window or 0) / 6)
+    asked = {
+        "What is the warmest thing here?": "A dog by the door.",
+        "What is nearest?": "Two chairs and a low table.",
+    }
     items = [
-        Continuations(Prompt("probe", (picture, "What is the warmest thing here?")), ("A dog by the door.",)),
-        Continuations(Prompt("probe", (picture, "What is nearest?")), ("Two chairs and a low table.",)),
+        Continuations(Prompt("probe", (picture, filler + question)), (answer,))
+        for question, answer in asked.items()
     ]
     conversations = [conversation for item in items for conversation in chat.exchange(item)]
     fast = FastPath(family, chat, Features(family, chat, None))

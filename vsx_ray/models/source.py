@@ -54,6 +54,11 @@ class Source:
         return self.spec.revision
 
     @property
+    def plugin_family(self) -> str | None:
+        """Its `model_type`, if its family is not one of ours."""
+        return None if isinstance(self.spec.family, str) else self.config["model_type"]
+
+    @property
     def architecture(self) -> Architecture:
         return self.spec.architecture(self.config)
 

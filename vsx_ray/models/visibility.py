@@ -23,6 +23,12 @@ def ancestors(ends: Ints) -> Bools:
     return (nodes <= nodes[:, None]) & (nodes[:, None] < ends)
 
 
+def within_pictures(is_picture: Bools) -> Bools:
+    """Whether two nodes belong to one picture. A picture's nodes are consecutive, and text follows them."""
+    run = np.cumsum(~is_picture)
+    return (run == run[:, None]) & is_picture & is_picture[:, None]
+
+
 def additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
     """An additive mask means the same to eager attention as to SDPA; a boolean one does not."""
     return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min)

@@ -162,7 +162,9 @@ def _finish(
         return
     write_adapter(model.adapter, weights, model.source, job.adapter)
     displays = {one.sensor: one.picture.display for example in job.examples for one in example}
-    Provenance(model=job.source.pinned, displays=displays).write(job.adapter)
+    Provenance(model=job.source.pinned, displays=displays, plugin_family=job.source.plugin_family).write(
+        job.adapter
+    )
     best = best_step(progress.steps, job.recipe.train.validation_metric) if progress.best else None
     job.finish(
         {

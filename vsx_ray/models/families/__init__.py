@@ -26,7 +26,8 @@ class FamilySpec:
     family: "str | type[Family]"
     # The dimensions that memory is planned for, from config.json or from the loaded model's config.
     architecture: ReadArchitecture = Architecture.of
-    # Joins the identity of all that the model gives. For a plugin's family it is a hash of the code.
+    # Joins the identity of all that the model gives. For a plugin's family it is a hash of the code. One of
+    # ours raises it when its prompts change, as they do when a model that had none gets a family.
     revision: str | None = None
 
     def load(self) -> "type[Family]":
@@ -36,6 +37,16 @@ class FamilySpec:
         return resolve_name(f"{__name__}.{module}:{name}")
 
 
+_SIGLIP = (27, 1152, 4304)
+_GEMMA_TEXT = {
+    "num_attention_heads": 8,
+    "num_key_value_heads": 4,
+    "head_dim": 256,
+    "vocab_size": 262208,
+    "tie_word_embeddings": True,
+}
+_gemma = partial(Architecture.of, tower=_SIGLIP, text_defaults=_GEMMA_TEXT)
+_siglip = partial(Architecture.of, tower=_SIGLIP)
 _SMOLVLM = FamilySpec("smolvlm.SmolVLM", partial(Architecture.of, tower=(12, 1152, 3072)))
 # For any other model that transformers loads.
 GENERIC = FamilySpec("base.Family")
@@ -43,13 +54,18 @@ FAMILIES = Registry(
     "model family",
     {
         "blip-2": FamilySpec("blip2.Blip2", partial(Architecture.of, tower=(39, 1408, 6144))),
+        "gemma3": FamilySpec("gemma3.Gemma3", partial(_gemma, patches_per_token=16)),
+        "gemma4": FamilySpec("gemma4.Gemma4", partial(_gemma, patches_per_token=9, gated_tower=True), "1"),
         "idefics3": _SMOLVLM,
         "internvl": FamilySpec("internvl.InternVL"),
         "llava": FamilySpec("llava.Llava"),
+        "llava_onevision": FamilySpec("llava_onevision.LlavaOnevision", _siglip, "1"),
         "qwen2_5_vl": FamilySpec(
             "qwen2_vl.Qwen2VL", partial(Architecture.of, tower=(32, 1280, 3420), gated_tower=True)
         ),
         "qwen2_vl": FamilySpec("qwen2_vl.Qwen2VL", partial(Architecture.of, tower=(32, 1280, 5120))),
+        "qwen3_5": FamilySpec("qwen3_5.Qwen35", _siglip, "1"),
+        "qwen3_vl": FamilySpec("qwen3_vl.Qwen3VL", _siglip),
         "smolvlm": _SMOLVLM,
     },
 )

@@ -27,6 +27,16 @@ class Family:
     unused_tensors: ClassVar[tuple[str, ...]] = ()
     # The processor's outputs that `get_image_features` takes.
     image_inputs: ClassVar[tuple[str, ...]] = ("pixel_values",)
+    # Variables of the chat template.
+    template_options: ClassVar[dict[str, Any]] = {}
+    # For a template that leads up to an answer in one way and to a reply in another: both get the reply's.
+    answers_follow_opening: ClassVar[bool] = False
+    # Whether a picture has the same features whatever else a prompt shows. If not, several take the plain path.
+    encodes_pictures_apart: ClassVar[bool] = True
+    # Whether a picture's tokens also see its later tokens.
+    two_way_pictures: ClassVar[bool] = False
+    # Whether long tries may use FlexAttention, whose self-check covers only heads of the usual width.
+    sparse_attention: ClassVar[bool] = True
 
     @classmethod
     def load_config(cls, source: Source) -> Any:
@@ -87,7 +97,20 @@ class Family:
         messages = [{"role": "user", "content": content}]
         if answer is not None:
             messages.append({"role": "assistant", "content": [{"type": "text", "text": answer}]})
-        return self.processor.apply_chat_template(messages, add_generation_prompt=answer is None)
+        text = self.processor.apply_chat_template(
+            messages, add_generation_prompt=answer is None, **self.template_options
+        )
+        if answer is not None and self.answers_follow_opening:
+            return self.render(parts, None) + answer + text.rpartition(answer)[2]
+        return text
+
+    def framed(self, text: str) -> str:
+        """`text` with whatever the processor writes around a picture, if that can merge with its neighbours."""
+        return text
+
+    def stop_tokens(self) -> list[int]:
+        stops = self.model.generation_config.eos_token_id
+        return np.atleast_1d(self.processor.tokenizer.eos_token_id if stops is None else stops).tolist()
 
     def arrange(self, images: list[list[Any]]) -> list[Any]:
         """Each conversation's images, in the shape that the processor takes."""
@@ -116,9 +139,31 @@ class Family:
 
     def encode(self, inputs: dict[str, Tensor]) -> Tensor:
         """One picture's embeddings, a row for each of its image tokens."""
+        return torch.cat([piece.flatten(0, -2) for piece in self.image_features(inputs).pooler_output])
+
+    def image_features(self, inputs: dict[str, Tensor]) -> Any:
         wanted = {name: inputs[name] for name in self.image_inputs if name in inputs}
-        output = self.model.get_image_features(**wanted, return_dict=True).pooler_output
-        return torch.cat([piece.flatten(0, -2) for piece in output])
+        return self.model.get_image_features(**wanted, return_dict=True)
+
+    def decoder_inputs(self, features: Tensor, is_picture: Tensor) -> tuple[Tensor, dict[str, Any]]:
+        """The embeddings in rows that `encode` gave, and any other arguments that the decoder needs of them."""
+        return features, {}
+
+    @property
+    def window(self) -> int | None:
+        """How many tokens its `sliding_attention` layers see, if its decoder takes a mask for each kind."""
+        return None
+
+    def plain_reason(self, options: dict[str, Any]) -> str | None:
+        """Why the fast path need not be probed, for faults that a probe could miss."""
+        if not self.has_fast_path:
+            return f"{self.model.config.model_type} is not one of the families with a fast path"
+        text = self.model.config.get_text_config()
+        unnamed = "sliding_attention" if getattr(text, "sliding_window", None) else "full_attention"
+        kinds = set(getattr(text, "layer_types", None) or [unnamed])
+        if kinds - {"full_attention"} - ({"sliding_attention"} if self.window else set()):
+            return "not all its layers attend to the whole context"
+        return None
 
     def grid(self, inputs: dict[str, Tensor]) -> list[int]:
         """Whatever `positions` needs to know of a picture."""
@@ -129,5 +174,14 @@ class Family:
         return np.arange(len(tokens))
 
     def vision_tower(self) -> list[nn.Module]:
-        """The modules that `lora_targets: [vision]` covers. The projector is what remains."""
+        """The modules that `lora_targets: [vision]` covers."""
         return list(self.model.get_encoder(modality="image").modules())
+
+    def projector(self) -> list[nn.Module]:
+        """The modules that `lora_targets: [projector]` covers."""
+        others = {
+            *self.vision_tower(),
+            *self.decoder(self.model).modules(),
+            self.model.get_output_embeddings(),
+        }
+        return [module for module in self.model.modules() if module not in others]
