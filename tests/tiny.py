@@ -331,7 +331,10 @@ PLAIN = {
     "llava-windowed": lambda: llava(model_type="mistral", sliding_window=16),
 }
 # Checkpoints in their authors' own layout, each written by the `save(folder)` of the module that is named.
-PORTED = {}
+PORTED = {
+    "internvl2": "tests.ported.internvl2",
+    "phantom": "tests.ported.phantom",
+}
 FAST = [*NATIVE, *PORTED]
 ONE_PICTURE = {"blip2"}
 

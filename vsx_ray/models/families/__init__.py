@@ -13,6 +13,7 @@ from vsx_ray.config.plugins import Registry
 from vsx_ray.errors import VsxError
 from vsx_ray.identity import family_code
 from vsx_ray.models.architecture import Architecture
+from vsx_ray.models.families import internvl2_config
 
 if TYPE_CHECKING:
     from vsx_ray.models.families.base import Family
@@ -58,8 +59,10 @@ FAMILIES = Registry(
         "gemma4": FamilySpec("gemma4.Gemma4", partial(_gemma, patches_per_token=9, gated_tower=True), "1"),
         "idefics3": _SMOLVLM,
         "internvl": FamilySpec("internvl.InternVL"),
+        "internvl_chat": FamilySpec("internvl2.InternVL2", internvl2_config.architecture),
         "llava": FamilySpec("llava.Llava"),
         "llava_onevision": FamilySpec("llava_onevision.LlavaOnevision", _siglip, "1"),
+        "phantom": FamilySpec("phantom.Phantom", partial(internvl2_config.architecture, attention_factor=2)),
         "qwen2_5_vl": FamilySpec(
             "qwen2_vl.Qwen2VL", partial(Architecture.of, tower=(32, 1280, 3420), gated_tower=True)
         ),
