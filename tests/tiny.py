@@ -334,6 +334,8 @@ PLAIN = {
 PORTED = {
     "internvl2": "tests.ported.internvl2",
     "phantom": "tests.ported.phantom",
+    "minicpm": "tests.ported.minicpm",
+    "videollama2": "tests.ported.videollama2",
 }
 FAST = [*NATIVE, *PORTED]
 ONE_PICTURE = {"blip2"}

@@ -13,7 +13,7 @@ from vsx_ray.config.plugins import Registry
 from vsx_ray.errors import VsxError
 from vsx_ray.identity import family_code
 from vsx_ray.models.architecture import Architecture
-from vsx_ray.models.families import internvl2_config
+from vsx_ray.models.families import internvl2_config, sizes
 
 if TYPE_CHECKING:
     from vsx_ray.models.families.base import Family
@@ -62,6 +62,7 @@ FAMILIES = Registry(
         "internvl_chat": FamilySpec("internvl2.InternVL2", internvl2_config.architecture),
         "llava": FamilySpec("llava.Llava"),
         "llava_onevision": FamilySpec("llava_onevision.LlavaOnevision", _siglip, "1"),
+        "minicpmv": FamilySpec("minicpm.MiniCPM", sizes.minicpm),
         "phantom": FamilySpec("phantom.Phantom", partial(internvl2_config.architecture, attention_factor=2)),
         "qwen2_5_vl": FamilySpec(
             "qwen2_vl.Qwen2VL", partial(Architecture.of, tower=(32, 1280, 3420), gated_tower=True)
@@ -70,6 +71,7 @@ FAMILIES = Registry(
         "qwen3_5": FamilySpec("qwen3_5.Qwen35", _siglip, "1"),
         "qwen3_vl": FamilySpec("qwen3_vl.Qwen3VL", _siglip),
         "smolvlm": _SMOLVLM,
+        "videollama2_mistral": FamilySpec("videollama2.VideoLlama2", sizes.videollama2),
     },
 )
 
