@@ -150,6 +150,7 @@ def features_key(source: _Source, family: type, arithmetic: str) -> str:
     # A family's base classes, and the modules that prepare a picture for it.
     files = [getattr(sys.modules.get(one.__module__), "__file__", None) for one in family.__mro__]
     files += [_MODEL_CODE / name for name in ("chat.py", "features.py", "loading.py", "precision.py")]
+    files += sorted(_MODEL_CODE.glob("families/*.py"))
     code = [digest(Path(file).read_bytes()) for file in files if file]
     libraries = [version(name) for name in ("torch", "torchvision", "transformers", "pillow")]
     model = [source.revision, source.remote_code, source.settings.weight_dtype, source.settings.processor]

@@ -190,3 +190,18 @@ from tests.loaded import load
 assert not load({tiny_model("llava")!r}, quantization="nf4").model.use_kernels
 print(sorted({{"ray", "mlflow", "deepspeed"}} & set(sys.modules)))"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_features_in_memory_are_bounded_by_their_bytes(tiny_model, questions, monkeypatch):
+    model, encoded = load(tiny_model("llava"), fast_path=False), []
+    first, second, third = list(dict.fromkeys(one.picture for one in questions))[:3]
+    monkeypatch.setattr(
+        "vsx_ray.models.features._BYTES_IN_MEMORY", 2 * model.features.embeddings(first).nbytes
+    )
+    inputs = model.chat.picture_inputs
+    monkeypatch.setattr(
+        model.chat, "picture_inputs", lambda picture: encoded.append(picture) or inputs(picture)
+    )
+    for picture in (second, first, third, first, second):
+        model.features.embeddings(picture)
+    assert encoded == [second, third, second]

@@ -4,7 +4,6 @@ import random
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 import safetensors.torch
@@ -22,6 +21,8 @@ from vsx_ray.models.trie import Ints
 from vsx_ray.storage import FORMAT_VERSION, Location
 
 _PICTURES_IN_MEMORY = 64
+# A large picture's features take 50 MB or more with Qwen3-VL or LLaVA-OneVision.
+_BYTES_IN_MEMORY = 1e9
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ class Features:
         if folder and not folder.is_local:
             self._folders.insert(0, Location.of(tempfile.gettempdir()) / "vsx-features" / folder.name)
         self._known: dict[str, PictureTokens] = {}
-        self._stored = lru_cache(_PICTURES_IN_MEMORY)(self._read_or_encode)
+        # From the least to the most recently used.
+        self._recent: dict[Picture, dict[str, Tensor]] = {}
 
     def encode_missing(
         self, pictures: Iterable[Picture], on_encoded: Callable[[], None] = lambda: None
@@ -75,6 +77,16 @@ class Features:
     def _describe(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         grid = torch.tensor(self._family.grid(inputs), dtype=torch.int64)
         return {"tokens": inputs["input_ids"][0].cpu(), "grid": grid}
+
+    def _stored(self, picture: Picture) -> dict[str, Tensor]:
+        recent = self._recent
+        recent[picture] = entry = recent.pop(picture, None) or self._read_or_encode(picture)
+        while (
+            len(recent) > _PICTURES_IN_MEMORY
+            or sum(one["embeddings"].nbytes for one in recent.values()) > _BYTES_IN_MEMORY
+        ):
+            del recent[next(iter(recent))]
+        return entry
 
     def _read_or_encode(self, picture: Picture) -> dict[str, Tensor]:
         lacking = []

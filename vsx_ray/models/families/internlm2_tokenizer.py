@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, processors
 from transformers.tokenization_utils_base import generate_merges
 from transformers.utils import sentencepiece_model_pb2_new
