@@ -11,10 +11,20 @@ train:
 eval:
   benchmarks: {vs-tdx: "hf://datasets/topyun/VS-TDX"}
   protocol: generate
-linked:
-  # Phantom-7B and InternVL2-8B have no transformers class. LLaVA-1.5 and InternVL3 stand in, at their ranks.
-  - {model.name: llava-hf/llava-1.5-7b-hf, train.lora_rank: 256}
-  - {model.name: Qwen/Qwen2-VL-7B-Instruct, model.processor.max_pixels: 262144, train.lora_rank: 64}
-  - {model.name: OpenGVLab/InternVL3-8B-hf, train.lora_rank: 64}
+  order: image_first
+  max_new_tokens: 32
+linked: # each is asked as in Table I
+  - model.name: BK-Lee/Phantom-7B
+    train.lora_rank: 256
+    train.deepspeed.stage: 0 # spares a copy of the adapter, so that it fits 24 GB
+    eval.max_new_tokens: 256
+  - model.name: Qwen/Qwen2-VL-7B-Instruct
+    model.processor.max_pixels: 262144
+    train.lora_rank: 64
+    eval.order: text_first
+  - model.name: OpenGVLab/InternVL2-8B
+    model.processor.max_patches: 12
+    train.lora_rank: 64
+    eval.max_new_tokens: 1024
 grid:
   train.objective: [sft, dna]

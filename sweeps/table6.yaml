@@ -1,5 +1,6 @@
 # Table VI: five objectives at two sizes. As in the paper, DNA has three negatives and the others one.
-# The paper uses Phantom-7B, which has no transformers class; this uses Qwen2-VL-7B.
+# This uses Qwen2-VL-7B, since Phantom has not run here on real weights. For the paper's Phantom rows, add
+#   model.name=BK-Lee/Phantom-7B 'model.processor={}' train.lora_rank=256 eval.max_new_tokens=256 train.deepspeed.stage=0
 name: table6
 model:
   name: Qwen/Qwen2-VL-7B-Instruct

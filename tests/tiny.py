@@ -253,7 +253,9 @@ def blip2():
     return processor, tf.Blip2Config(
         vision_config=VISION,
         qformer_config=qformer | {"encoder_hidden_size": 32, "initializer_range": 0.15},
-        text_config=text(words, model_type="opt", ffn_dim=128, word_embed_proj_dim=64, init_std=0.15),
+        text_config=text(
+            words, model_type="opt", num_key_value_heads=4, ffn_dim=128, word_embed_proj_dim=64, init_std=0.15
+        ),
         num_query_tokens=4,
         image_token_index=words.convert_tokens_to_ids("<image>"),
         initializer_range=0.15,

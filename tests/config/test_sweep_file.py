@@ -1,4 +1,5 @@
 import itertools
+import shlex
 import subprocess
 import sys
 
@@ -15,7 +16,7 @@ from vsx_ray.errors import VsxError
 @pytest.mark.parametrize(
     ("name", "cells"),
     {
-        "table1": 7,
+        "table1": 10,
         "table2": 9,
         "table3": 4,
         "table4": 5,
@@ -158,7 +159,14 @@ def test_defaults_are_the_papers(tmp_path):
 def test_an_override_outranks_the_grid_and_linked_rows():
     assert names("train.n=7", "train.objective=dpo") == ["base", "dpo k=1 n=7 seed=0"]
     cells = load_sweep(
-        SWEEPS / "table2.yaml", ["model.name=m", "train.lora_rank=4", "model.processor={}"]
+        SWEEPS / "table2.yaml",
+        [
+            "model.name=m",
+            "train.lora_rank=4",
+            "model.processor={}",
+            "eval.order=image_first",
+            "eval.max_new_tokens=8",
+        ],
     ).cells
     assert [cell.name for cell in cells] == ["base", "sft n=200 seed=0", "dna k=3 n=200 seed=0"]
 
@@ -166,9 +174,42 @@ def test_an_override_outranks_the_grid_and_linked_rows():
 def test_linked_values_stay_together_and_each_model_has_its_base():
     cells = load_sweep(SWEEPS / "table2.yaml").cells
     ranks = {cell.model.name.split("/")[0]: cell.recipe.train.lora_alpha for cell in cells if cell.recipe}
-    assert ranks == {"llava-hf": 256, "Qwen": 64, "OpenGVLab": 64}
+    assert ranks == {"BK-Lee": 256, "Qwen": 64, "OpenGVLab": 64}
     by_name = {cell.name: cell for cell in cells}
     assert all(by_name[cell.base].model == cell.model and not by_name[cell.base].recipe for cell in cells)
+
+
+def test_tables_1_and_2_ask_each_model_as_the_authors_scripts_do():
+    def asked(table):
+        cells = load_sweep(SWEEPS / f"{table}.yaml").cells
+        return {cell.model.name: (cell.eval.order, cell.eval.max_new_tokens, cell.model) for cell in cells}
+
+    first, second = asked("table1"), asked("table2")
+    assert {
+        "llava-hf/llava-1.5-7b-hf": ("text_first", 64),
+        "OpenGVLab/InternVL2-8B": ("image_first", 1024),
+        "Qwen/Qwen2-VL-7B-Instruct": ("text_first", 32),
+        "gemini-1.5-pro-002": ("text_first", 64),
+        "gpt-4o-2024-08-06": ("text_first", 32),
+        "claude-3-5-sonnet-20240620": ("image_first", 32),
+    }.items() <= {name: how[:2] for name, how in first.items()}.items()
+    assert first["gpt-4o-2024-08-06"][2].endpoint.detail == "low"
+    for name, (order, length, model) in second.items():
+        assert (order, length, model.model_copy(update={"quantization": "none"})) == first[name]
+
+
+@pytest.mark.parametrize("table", [3, 4, 5, 6])
+def test_the_override_that_a_table_names_gives_table_2_s_phantom(table):
+    file = SWEEPS / f"table{table}.yaml"
+    overrides = shlex.split(next(line for line in file.read_text().splitlines() if "model.name=" in line)[1:])
+    phantom = load_sweep(SWEEPS / "table2.yaml").cells[1]
+    cell = load_sweep(file, overrides).cells[-1]
+    assert (cell.model, cell.recipe.train.lora_alpha, cell.recipe.train.deepspeed.stage) == (
+        phantom.model,
+        256,
+        0,
+    )
+    assert (cell.eval.order, cell.eval.max_new_tokens) == (phantom.eval.order, phantom.eval.max_new_tokens)
 
 
 def test_exclude_drops_only_matching_points():

@@ -60,6 +60,9 @@ def test_probe_accepts_the_default_precision_and_leaves_the_weights_alone(family
         load(tiny_model(family), fast_path=False, **settings),
     )
     assert probed.plain_reason is None
+    layers = probed.family.language_layers(probed.model).values()
+    for planned in (probed.source.architecture, probed.footprint.model):  # before loading, and after
+        assert planned.language.weights == sum(layer.in_features * layer.out_features for layer in layers)
     torch.testing.assert_close(probed.model.state_dict(), unprobed.model.state_dict(), atol=0, rtol=0)
 
 

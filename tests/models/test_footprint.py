@@ -32,6 +32,7 @@ def stack(layers, width, inner, heads, **more):
     return sizes | {"num_attention_heads": heads} | more
 
 
+SIGLIP = stack(27, 1152, 4304, 16, model_type="siglip_vision_model", patch_size=14, vision_use_head=False)
 QWEN = stack(28, 3584, 18944, 28, num_key_value_heads=4)
 # Each model's config, leaving out defaults as config.json does; billions of weights, as published; and the
 # tokens of its largest picture under the shipped settings.
@@ -53,6 +54,25 @@ SHIPPED = {
         | {"text_config": QWEN | {"model_type": "qwen2", "vocab_size": 151674}},
         7.94,
         13 * 256,
+    ),
+    "Qwen/Qwen3-VL-8B-Instruct": (
+        {"model_type": "qwen3_vl", "tie_word_embeddings": False}
+        | {"text_config": stack(36, 4096, 12288, 32, num_key_value_heads=8, vocab_size=151936)}
+        | {"vision_config": {"out_hidden_size": 4096, "spatial_merge_size": 2}},
+        8.77,
+        256,
+    ),
+    "llava-hf/llava-onevision-qwen2-7b-ov-hf": (
+        {"model_type": "llava_onevision", "text_config": QWEN | {"model_type": "qwen2", "vocab_size": 152128}}
+        | {"vision_config": SIGLIP | {"num_hidden_layers": 26, "image_size": 384}},
+        8.03,
+        7317,
+    ),
+    "google/gemma-3-4b-it": (
+        {"model_type": "gemma3", "vision_config": SIGLIP | {"image_size": 896}}
+        | {"text_config": {"num_hidden_layers": 34, "hidden_size": 2560, "intermediate_size": 10240}},
+        4.30,
+        256,
     ),
     "Salesforce/blip2-opt-2.7b": (
         {
@@ -80,11 +100,26 @@ SHIPPED = {
         64,
     ),
 }
+LLAMA_3 = stack(32, 4096, 14336, 32, num_key_value_heads=8)
+INTERNVL2 = {"downsample_ratio": 0.5, "vision_config": stack(24, 1024, 4096, 16)} | {
+    "llm_config": LLAMA_3 | {"model_type": "internlm2", "vocab_size": 92553}
+}
+# The same for models that transformers has no class for. VideoLLaMA2's weights are our own count.
+PORTED = {
+    "OpenGVLab/InternVL2-8B": (INTERNVL2 | {"model_type": "internvl_chat"}, 8.08, 13 * 256),
+    "BK-Lee/Phantom-7B": (INTERNVL2 | {"model_type": "phantom"}, 8.08, 7 * 256),
+    "openbmb/MiniCPM-Llama3-V-2_5": (
+        LLAMA_3 | {"model_type": "minicpmv", "vocab_size": 128256, "vision_config": SIGLIP},
+        8.54,
+        984,
+    ),
+    "DAMO-NLP-SG/VideoLLaMA2-7B": (LLAMA_3 | {"model_type": "videollama2_mistral"}, 8.03, 845),
+}
 QUESTION_TOKENS = 150
 
 
 def shipped(name, **settings):
-    config = SHIPPED[name][0]
+    config = (SHIPPED | PORTED)[name][0]
     return Source(ModelSettings(name=name, **settings), name, "", config, spec=spec_of(config))
 
 
@@ -105,13 +140,20 @@ def test_the_config_alone_gives_the_weights_that_transformers_builds(name):
         assert architecture.language.lora_weights(1) == sum(sum(one.weight.shape) for one in layers)
 
 
+@pytest.mark.parametrize("name", PORTED)
+def test_an_original_config_gives_the_published_number_of_weights(name):
+    model = shipped(name, quantization="none")
+    footprint = Footprint.of(model.architecture, model.settings, in_float32=False)
+    assert footprint.idle() - OVERHEAD == pytest.approx(2e9 * PORTED[name][1], rel=0.01)
+
+
 @pytest.mark.parametrize(
     "file", sorted(Path(__file__).parents[2].glob("sweeps/*.yaml")), ids=lambda file: file.stem
 )
 def test_every_shipped_cell_is_planned_within_24_gb(file):
     for cell in load_sweep(file).cells:
         if not cell.model.endpoint:
-            config, _, picture = SHIPPED[cell.model.name]
+            config, _, picture = (SHIPPED | PORTED)[cell.model.name]
             model = Source(cell.model, cell.model.name, "", config, spec=spec_of(config))
             for train in (None, cell.recipe and cell.recipe.train):
                 assert worker_bytes(model, train, memory=24e9, span=picture + QUESTION_TOKENS) < 0.95 * 24e9

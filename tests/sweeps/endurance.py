@@ -11,6 +11,7 @@ from http.server import ThreadingHTTPServer
 import numpy as np
 import pandas as pd
 import psutil
+from ruamel.yaml import YAML
 
 from tests import tiny
 from tests.evaluation.samples import embedded, parquet, vs_tdx_row
@@ -122,8 +123,34 @@ def cells(model, count=200):
     print("The driver's peak MB, by cells trained:", memory)
 
 
-def tables(model):
-    """Every shipped sweep to its table, through overrides alone, on files in the published layouts."""
+TINY = {
+    "Salesforce/blip2-opt-2.7b": "blip2",
+    "llava-hf/llava-1.5-7b-hf": "llava",
+    "OpenGVLab/InternVL2-8B": "internvl2",
+    "DAMO-NLP-SG/VideoLLaMA2-7B": "videollama2",
+    "openbmb/MiniCPM-Llama3-V-2_5": "minicpm",
+    "Qwen/Qwen2-VL-7B-Instruct": "qwen2-vl",
+    "BK-Lee/Phantom-7B": "phantom",
+}
+
+
+def with_tiny_models(table, folder, url):
+    """The table's own `linked` rows, with a tiny checkpoint in each model's layout and `url` for each provider."""
+    rows = YAML(typ="safe").load(ROOT / "sweeps" / f"{table}.yaml")["linked"]
+    for row in rows:
+        if endpoint := row.get("model.endpoint"):
+            row["model.endpoint"] = (endpoint if isinstance(endpoint, dict) else {}) | {"url": url}
+        else:
+            model = folder / row["model.name"]
+            if not model.exists():
+                model.mkdir(parents=True)
+                tiny.save(TINY[row["model.name"]], model)
+            row["model.name"] = str(model)
+    return f"linked={json.dumps(rows)}"
+
+
+def tables(model, *chosen):
+    """Every shipped sweep, or those named, to its table, through overrides alone, on files in the published layouts."""
     with Site() as site, ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.script, server.requests, server.on_request = [], [], lambda: None
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -151,9 +178,7 @@ def tables(model):
             name: f"eval.benchmarks.{name}={parquet(site.folder / f'{name}.parquet', rows)}"
             for name, rows in files.items()
         }
-        others = [tiny.save(name, site.folder / name) for name in ("llava", "internvl", "blip2")]
-        local = [{"model.name": str(name)} for name in (model, *others)]
-        served = {"model.name": "mock", "model.endpoint": f"http://127.0.0.1:{server.server_port}/v1"}
+        url = f"http://127.0.0.1:{server.server_port}/v1"
         training = [f"train.data={tiny.write_questions(site.folder / 'train.jsonl', 4)}", "train.lora_rank=4"]
         one = [f"model.name={model}", *training]
         for name, overrides in {
@@ -163,9 +188,11 @@ def tables(model):
             "table5": [*one, "train.n=2", *list(data.values())[1:]],
             "equal-k": [*one, "grid.train.n=[2,1]"],
             "margin": [*one, "train.n=2"],
-            "table2": [*training, "train.n=2", f"linked={json.dumps(local[:3])}"],
-            "table1": [f"linked={json.dumps([*local, served])}"],
+            "table2": [*training, "train.n=2", with_tiny_models("table2", site.folder, url)],
+            "table1": [with_tiny_models("table1", site.folder, url)],
         }.items():
+            if chosen and name not in chosen:
+                continue
             shared = ["output=out", "eval.max_new_tokens=4", *([] if name == "table5" else [data["vs-tdx"]])]
             print(
                 site.run("vsx", "sweep", ROOT / "sweeps" / f"{name}.yaml", *shared, *overrides).split(
@@ -174,10 +201,11 @@ def tables(model):
                 flush=True,
             )
             assert "|" in (site.folder / "out" / name / "table.md").read_text()
+            assert set(pd.read_csv(site.folder / "out" / name / "cells.csv").status) == {"done"}
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         {"kills": kills, "cells": cells, "tables": tables, "together": together}[sys.argv[1]](
-            tiny.save("qwen2-vl", folder)
+            tiny.save("qwen2-vl", folder), *sys.argv[2:]
         )
