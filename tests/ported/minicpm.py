@@ -17,7 +17,8 @@ TEMPLATE = (
     "{{ bos_token }}{% for turn in messages %}<|start_header_id|>{{ turn.role }}<|end_header_id|>\n\n"
     "{{ turn.content | trim }}<|eot_id|>{% endfor %}{{ '<|start_header_id|>assistant<|end_header_id|>\n\n' }}"
 )
-CASES = [*seeded.CASES, seeded.TWO_PICTURES]
+# At the real number of patches, the last is a shape whose positions today's transformers rounds otherwise.
+CASES = [*seeded.CASES, ([(40, 40), (90, 33)], "Where is it?"), ([(41, 33)], "Where?")]
 REAL_SLICES = {"max_slice_nums": 9, "scale_resolution": 448, "patch_size": 14, "image_feature_size": 96}
 
 

@@ -29,7 +29,6 @@ CASES = [
     ([(150, 61)], "Look!! How many   people are there?\nA. One.\nB. Two.  "),
     ([(67, 131)], " Où is the warmest thing, 热?"),
 ]
-TWO_PICTURES = ([(40, 40), (90, 33)], "Where is it?")
 REPLY_TOKENS = 12
 
 

@@ -3,29 +3,21 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, processors
-from transformers.tokenization_utils_base import generate_merges
-from transformers.utils import sentencepiece_model_pb2_new
 
 from vsx_ray.errors import VsxError
+from vsx_ray.models.families.sentencepiece_file import merges_of, read_model
 
-_PROTO = vars(sentencepiece_model_pb2_new)
-_Model, _Trainer = _PROTO["ModelProto"], _PROTO["TrainerSpec"]
 # The authors' tokenizer drops the spaces of these when it decodes.
 _CLOSED_UP = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 
 
 def read_tokenizer(file: Path, added: Mapping[int, str], starts: bool) -> Tokenizer:
     """`added` tokens replace the pieces with their ids, or follow the last. `starts` puts `<s>` before a text."""
-    model = _Model()
-    try:
-        model.ParseFromString(file.read_bytes())
-    except DecodeError:
-        raise VsxError(f"model.name: {file} is not a SentencePiece model. Download it again.") from None
+    model = read_model(file)
     trainer, spec = model.trainer_spec, model.normalizer_spec
     rewrites = spec.precompiled_charsmap or spec.add_dummy_prefix or spec.remove_extra_whitespaces
-    if trainer.model_type != _Trainer.BPE or not trainer.byte_fallback or rewrites:
+    if trainer.model_type != trainer.BPE or not trainer.byte_fallback or rewrites:
         raise VsxError(
             f"model.name: {file} is not InternLM2's kind of tokenizer, which is the only one read."
         )
@@ -33,8 +25,7 @@ def read_tokenizer(file: Path, added: Mapping[int, str], starts: bool) -> Tokeni
     kept = {index: piece for index, piece in enumerate(model.pieces) if index not in added}
     vocabulary = {piece.piece: index for index, piece in kept.items()}
     vocabulary |= {text: index for index, text in added.items()}
-    scores = {piece.piece: piece.score for piece in kept.values() if piece.type == piece.NORMAL}
-    merges = generate_merges({text: vocabulary[text] for text in scores}, scores)
+    merges = merges_of(kept.values(), vocabulary)
     tokenizer = Tokenizer(models.BPE(vocabulary, merges, unk_token=trainer.unk_piece, byte_fallback=True))
     tokenizer.normalizer = normalizers.Replace(" ", "▁")
     tokenizer.add_special_tokens([AddedToken(text, normalized=False) for text in added.values()])

@@ -131,7 +131,7 @@ class Resampler(nn.Module):
     def forward(self, patches: Tensor) -> Tensor:
         """[rows, columns, vision width] -> [queries, width]"""
         values = self.ln_kv(self.kv_proj(patches))
-        keys = values + _waves(*values.shape, device=values.device).to(values.dtype)
+        keys = values + _waves(values).to(values.dtype)
         seen = self.attn(self.ln_q(self.query), keys.flatten(0, 1), values.flatten(0, 1))
         return self.ln_post(seen) @ self.proj
 
@@ -155,8 +155,9 @@ class _Heads(nn.Module):
         return self.out_proj(seen.transpose(0, 1).flatten(1))
 
 
-def _waves(rows: int, columns: int, width: int, device: torch.device) -> Tensor:
+def _waves(patches: Tensor) -> Tensor:
     """Sines and cosines of each patch's column, and then of its row: [rows, columns, width]."""
+    (rows, columns, width), device = patches.shape, patches.device
     rates = 10000 ** -(torch.arange(width // 4, device=device) / (width // 4))
     angles = torch.arange(max(rows, columns), device=device)[:, None] * rates
     waves = torch.cat([angles.sin(), angles.cos()], dim=1)

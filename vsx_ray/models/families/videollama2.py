@@ -14,8 +14,6 @@ from transformers import (
     LlavaForConditionalGeneration,
     PreTrainedTokenizerFast,
 )
-from transformers.tokenization_utils_base import generate_merges
-from transformers.utils import sentencepiece_model_pb2_new as sentencepiece
 
 from vsx_ray.data.record import Picture
 from vsx_ray.errors import VsxError
@@ -27,6 +25,7 @@ from vsx_ray.models.families.llava_like import (
     read_json,
     user_turn,
 )
+from vsx_ray.models.families.sentencepiece_file import merges_of, read_model
 from vsx_ray.models.source import Source
 
 # The authors' `mm_infer` sends this with every question, spaces and all.
@@ -143,11 +142,9 @@ class VideoLlama2Processor(Processor):
 
 def _read_tokenizer(source: Source, chat_template: str) -> Any:
     """From tokenizer.model, which is the file that the authors read. It adds no start token."""
-    pieces = sentencepiece.ModelProto.FromString(source.file("tokenizer.model").read_bytes()).pieces
+    pieces = read_model(source.file("tokenizer.model")).pieces
     ids = {one.piece: number for number, one in enumerate(pieces)}
-    # By score, not by id as transformers would: Mistral's runs of spaces come first, and merge last.
-    merges = generate_merges(ids, {one.piece: one.score for one in pieces})
-    core = Tokenizer(BPE(ids, merges, byte_fallback=True))
+    core = Tokenizer(BPE(ids, merges_of(pieces, ids), byte_fallback=True))
     core.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
     core.decoder = decoders.Sequence(
         [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(left=1)]
