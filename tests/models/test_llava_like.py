@@ -90,6 +90,11 @@ def test_minicpm_ends_an_answer_with_the_token_that_ends_a_reply(tiny_model, que
     assert answer.tokens[-1] in model.chat.stop_tokens
 
 
+def test_minicpm_closes_up_punctuation_as_its_checkpoint_asks(tiny_model):
+    tokenizer = load_processor(source(tiny_model("minicpm")))[0].tokenizer
+    assert tokenizer.decode(tokenizer.encode("A dog ."), skip_special_tokens=True) == "A dog."
+
+
 @pytest.mark.parametrize(("name", "options"), [("minicpm", {"max_slice_nums": 2}), ("videollama2", {})])
 def test_export_has_the_original_layout(name, options, tiny_model, tmp_path):
     original = source(tiny_model(name))

@@ -234,8 +234,13 @@ class MiniCPM(LlavaLike):
 
     @classmethod
     def load_processor(cls, source: Source) -> Any:
+        tokenizer = PreTrainedTokenizerFast.from_pretrained(
+            **source.pretrained,
+            pad_token=_END,
+            # The authors' replies have no space before punctuation.
+            clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output=True,
+        )
         # The authors pad with "!", which splits it from its neighbours. Here it does that, and is still text.
-        tokenizer = PreTrainedTokenizerFast.from_pretrained(**source.pretrained, pad_token=_END)
         tokenizer.add_tokens(AddedToken("!", special=False))
         saved = read_json(source, _SLICER_FILE)
         slicer = Slicer(**{field.name: saved[field.name] for field in fields(Slicer)})
