@@ -121,7 +121,7 @@ def test_decoding_groups_shrink_to_the_memory_and_give_the_same_replies(tiny_mod
 
 
 def test_a_picture_after_different_texts_counts_once_for_each(tiny_model, questions):
-    model = load(tiny_model("llava"))
+    model = load(tiny_model("qwen2-vl"))
     openings = [model.chat.opening(Prompt("q", (f"{index}?", questions[0].picture))) for index in range(20)]
     tokens = len(model.path.pack(openings).trie)
     assert 20 * 16 < tokens <= model.path.size([[one] for one in openings]).tokens < 1.3 * tokens
