@@ -32,11 +32,11 @@ def tiny_model(tmp_path_factory):
 def questions(tmp_path_factory):
     """Twelve questions on six images of mixed sizes."""
     from tests import tiny
-    from vsx_ray.data.library import Library
+    from vsx_ray.data.image_store import ImageStore
     from vsx_ray.data.questions import read_questions
     from vsx_ray.data.sensors import Sensors
     from vsx_ray.storage import Location
 
     folder = tmp_path_factory.mktemp("questions")
     file = tiny.write_questions(folder / "train.jsonl", images=6)
-    return read_questions(str(file), Library(Location.of(folder / "cache"), Sensors()))
+    return read_questions(str(file), ImageStore(Location.of(folder / "cache"), Sensors()))

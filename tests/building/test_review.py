@@ -18,7 +18,7 @@ from vsx_ray.build.review.outcome import agreement
 from vsx_ray.build.review.quiz import Quiz
 from vsx_ray.build.review.verdicts import Review, Wording, file_of
 from vsx_ray.config.evaluation import BenchmarkSource
-from vsx_ray.data.library import Library
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.questions import read_questions
 from vsx_ray.data.sensors import Sensors
 from vsx_ray.errors import VsxError
@@ -44,8 +44,8 @@ def file(tmp_path):
 
 
 @pytest.fixture
-def library(tmp_path):
-    return Library(Location.of(tmp_path / "cache"), Sensors())
+def image_store(tmp_path):
+    return ImageStore(Location.of(tmp_path / "cache"), Sensors())
 
 
 @contextmanager
@@ -123,10 +123,10 @@ def test_a_quiz_is_scored_by_vsx_score(file, page):  # noqa: F811
     assert (scored["score"], scored["questions"]) == (75, 4)
 
 
-def test_quizzes_resume_and_stay_apart(file, library):
+def test_quizzes_resume_and_stay_apart(file, image_store):
     def sitting(name, limit=None):
         return Quiz(
-            BenchmarkSource(data=str(file), limit=limit), library, file_of(name, file.parent / "quiz")
+            BenchmarkSource(data=str(file), limit=limit), image_store, file_of(name, file.parent / "quiz")
         )
 
     for name, right in (("one", True), ("two", False)):
@@ -142,8 +142,8 @@ def test_quizzes_resume_and_stay_apart(file, library):
         sitting("one", limit=2)
 
 
-def test_several_reviewers(file, library):
-    questions = read_questions(str(file), library)
+def test_several_reviewers(file, image_store):
+    questions = read_questions(str(file), image_store)
     one, two = (
         Review(questions, file_of(name, file.parent / "set.review/verdicts")) for name in ("one", "two")
     )

@@ -9,8 +9,8 @@ from scipy import ndimage
 from tests.building.helpers import records
 from vsx_ray.build.synthetic import generate
 from vsx_ray.data.fingerprints import ORIENTATIONS, look_alike
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.leaks import find_leaks
-from vsx_ray.data.library import Library
 from vsx_ray.data.questions import read_questions
 from vsx_ray.data.record import TASKS
 from vsx_ray.data.sensors import Sensors
@@ -51,13 +51,13 @@ def test_counts_and_positions_can_be_read_from_the_pixels(train):
 
 
 def test_train_and_test_do_not_resemble_each_other_unless_mirrored(train, tmp_path):
-    library = Library(Location.of(tmp_path), Sensors())
+    image_store = ImageStore(Location.of(tmp_path), Sensors())
     test = made("synthetic://test?images=20&sensors=thermal,xray", tmp_path)
-    pictures = ([one.picture for one in read_questions(str(file), library)] for file in (train, test))
-    leaks = find_leaks(library, *pictures)
+    pictures = ([one.picture for one in read_questions(str(file), image_store)] for file in (train, test))
+    leaks = find_leaks(image_store, *pictures)
     assert not leaks.same
     for pair in leaks.similar:
-        ours, theirs = (library.facts(picture).fingerprint for picture in pair)
+        ours, theirs = (image_store.facts(picture).fingerprint for picture in pair)
         assert not look_alike(ours, theirs[: len(theirs) // ORIENTATIONS] * ORIENTATIONS)
 
 

@@ -3,14 +3,14 @@ import pytest
 from PIL import Image
 
 from vsx_ray.cli import main
-from vsx_ray.data.library import Library
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.sensors import Sensors
 from vsx_ray.storage import Location
 
 
 @pytest.fixture
-def library(tmp_path):
-    return Library(Location.of(tmp_path / "cache"), Sensors())
+def image_store(tmp_path):
+    return ImageStore(Location.of(tmp_path / "cache"), Sensors())
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from pyarrow import fs
 
 from vsx_ray import storage
 from vsx_ray.data.cells import items_of
-from vsx_ray.data.library import Library
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.questions import inspect_questions, read_questions
 from vsx_ray.data.sensors import Sensors
 from vsx_ray.errors import VsxError
@@ -52,8 +52,8 @@ def write(folder):
 
 
 @pytest.fixture
-def clean(write, library):
-    questions = read_questions(write(lines(FIRST, SECOND), "clean.jsonl"), library)
+def clean(write, image_store):
+    questions = read_questions(write(lines(FIRST, SECOND), "clean.jsonl"), image_store)
     assert astuple(questions[1])[2:] == ("xray", "description", "A café?", "None", ("NA", "Yes"))
     return content_of(questions)
 
@@ -81,8 +81,8 @@ AS_PEOPLE_SAVE_THEM = {
 
 
 @pytest.mark.parametrize("name", AS_PEOPLE_SAVE_THEM)
-def test_files_as_people_save_them(name, write, library, clean):
-    assert content_of(read_questions(write(AS_PEOPLE_SAVE_THEM[name], name), library)) == clean
+def test_files_as_people_save_them(name, write, image_store, clean):
+    assert content_of(read_questions(write(AS_PEOPLE_SAVE_THEM[name], name), image_store)) == clean
 
 
 @pytest.mark.parametrize(
@@ -94,10 +94,10 @@ def test_files_as_people_save_them(name, write, library, clean):
         lambda content: "data:image/png;base64," + base64.b64encode(content).decode(),
     ],
 )
-def test_embedded_images(embed, folder, library, clean):
+def test_embedded_images(embed, folder, image_store, clean):
     records = [row | {"image": embed((folder / row["image"]).read_bytes())} for row in (FIRST, SECOND)]
     pq.write_table(pa.Table.from_pylist(records), folder / "q.parquet")
-    assert content_of(read_questions(str(folder / "q.parquet"), library)) == clean
+    assert content_of(read_questions(str(folder / "q.parquet"), image_store)) == clean
 
 
 def test_questions_images_and_cache_on_an_object_store(folder, write, clean, monkeypatch):
@@ -106,35 +106,35 @@ def test_questions_images_and_cache_on_an_object_store(folder, write, clean, mon
     bucket = f"s3://{folder.name}"
     (folder / "sets").mkdir()
     write(lines(FIRST | {"image": "../img/0.png"}, SECOND | {"image": f"{bucket}/img/1.png"}), "sets/q.jsonl")
-    library = Library(storage.Location.of(f"{bucket}/cache"), Sensors())
-    questions = read_questions(f"{bucket}/sets/q.jsonl", library)
+    image_store = ImageStore(storage.Location.of(f"{bucket}/cache"), Sensors())
+    questions = read_questions(f"{bucket}/sets/q.jsonl", image_store)
     assert content_of(questions) == clean
     assert questions[0].picture.file.uri == f"{bucket}/img/0.png"
 
 
-def test_ids_and_negatives_are_optional(write, library):
+def test_ids_and_negatives_are_optional(write, image_store):
     bare = {key: value for key, value in FIRST.items() if key not in ("id", "negatives")}
-    questions = read_questions(write(lines(bare, bare)), library)
+    questions = read_questions(write(lines(bare, bare)), image_store)
     assert [(question.id, question.negatives) for question in questions] == [
         ("question-1", ()),
         ("question-2", ()),
     ]
 
 
-def test_lettered_answers_are_not_taken_for_text(write, library):
+def test_lettered_answers_are_not_taken_for_text(write, image_store):
     source = write("image,sensor,task,question,A,B,answer\nimg/0.png,xray,count,How many?,1,2,B", "q.csv")
     with pytest.raises(VsxError, match="row 2: its options are in 'A'"):
-        read_questions(source, library)
+        read_questions(source, image_store)
 
 
-def test_an_undeclared_sensor_has_one_name(write, library):
+def test_an_undeclared_sensor_has_one_name(write, image_store):
     source = write(lines(FIRST | {"sensor": "Near IR"}, SECOND | {"sensor": "nearIR"}))
-    assert {question.sensor for question in read_questions(source, library)} == {"near_ir"}
+    assert {question.sensor for question in read_questions(source, image_store)} == {"near_ir"}
 
 
-def test_decimals_and_markup_stay_as_written(write, library):
+def test_decimals_and_markup_stay_as_written(write, image_store):
     record = FIRST | {"question": "<b>Is a < b?</b>", "answer": "2.0", "negatives": ["-2.0", "2.5"]}
-    (question,) = read_questions(write(lines(record)), library)
+    (question,) = read_questions(write(lines(record)), image_store)
     assert astuple(question)[4:] == ("<b>Is a < b?</b>", "2.0", ("-2.0", "2.5"))
 
 
@@ -170,22 +170,22 @@ FAULTS = [
 ]
 
 
-def test_every_problem_is_listed_by_row_and_no_row_is_lost(write, library):
+def test_every_problem_is_listed_by_row_and_no_row_is_lost(write, image_store):
     faulty = [FIRST | {"id": f"f{number}"} | change for number, (change, _) in enumerate(FAULTS)]
     source = write(lines(FIRST, *faulty) + "{broken\n" + lines(SECOND))
-    findings = inspect_questions(source, library)
+    findings = inspect_questions(source, image_store)
     assert [question.id for question in findings.questions] == ["1", "2"]
     assert len(findings.problems) == findings.problems.count_places() == len(FAULTS) + 1
     with pytest.raises(VsxError) as error:
-        read_questions(source, library)
+        read_questions(source, image_store)
     for row, (_, message) in enumerate(FAULTS, 2):
         assert re.search(f"q.jsonl, row {row}: .*{message}", str(error.value))
 
 
-def test_one_row_may_have_several_problems_and_one_problem_several_rows(write, library):
+def test_one_row_may_have_several_problems_and_one_problem_several_rows(write, image_store):
     gone = [FIRST | {"id": number, "image": "gone.png"} for number in range(10, 14)]
     with pytest.raises(VsxError) as error:
-        read_questions(write(lines(*gone[:3], SECOND, gone[3] | {"task": "?", "answer": ""})), library)
+        read_questions(write(lines(*gone[:3], SECOND, gone[3] | {"task": "?", "answer": ""})), image_store)
     places = re.findall(r"q\.jsonl, (rows? [^:]+): (\w+)", str(error.value))
     assert places == [("rows 1-3, 5", "image"), ("row 5", "unknown"), ("row 5", "answer")]
 
@@ -193,9 +193,9 @@ def test_one_row_may_have_several_problems_and_one_problem_several_rows(write, l
 @pytest.mark.parametrize(
     ("text", "message"), [("", "has no questions"), ("id,image,answer\n1,a,b", "no sensor, task, question")]
 )
-def test_a_file_that_holds_no_questions(write, library, text, message):
+def test_a_file_that_holds_no_questions(write, image_store, text, message):
     with pytest.raises(VsxError, match=message):
-        read_questions(write(text, "q.csv"), library)
+        read_questions(write(text, "q.csv"), image_store)
 
 
 def test_check_counts_and_remarks(write, vsx):

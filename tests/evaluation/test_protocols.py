@@ -136,11 +136,11 @@ def test_a_missing_reply_is_an_error(benchmark):
         grade(benchmark, settings(), {})
 
 
-def test_the_blind_pass_hides_pictures_but_keeps_their_clusters(load, library, tmp_path):
+def test_the_blind_pass_hides_pictures_but_keeps_their_clusters(load, image_store, tmp_path):
     benchmark = load(question_file(tmp_path, [row | {"question": "How many?"} for row in question_rows(3)]))
     model = Scripted(rate=lambda text: -len(text))
-    graded = evaluate(benchmark, model, library.blank(), protocol="text")
-    assert [asked.prompt.pictures for asked in model.asked] == [(library.blank(),)]
+    graded = evaluate(benchmark, model, image_store.blank(), protocol="text")
+    assert [asked.prompt.pictures for asked in model.asked] == [(image_store.blank(),)]
     assert set(graded["image"]) == {picture.key for picture in benchmark.pictures}
     assert len(graded) == 3
 

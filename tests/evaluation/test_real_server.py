@@ -63,13 +63,15 @@ def served(tmp_path):
         server.wait()
 
 
-def test_smolvlm_behind_transformers_serve(served, load, library, tmp_path):
+def test_smolvlm_behind_transformers_serve(served, load, image_store, tmp_path):
     name, endpoint, server = served
     benchmark = load(question_file(tmp_path, question_rows(1)))
-    model = ServedModel(name, endpoint, library.cache)
+    model = ServedModel(name, endpoint, image_store.cache)
     graded = evaluate(benchmark, model, max_new_tokens=6)
     assert graded["predicted"].notna().all(), graded["reply"][0]
-    colour = Prompt("colour", (library.picture(png(0), "rgb"), "What color is the image? Answer briefly."))
+    colour = Prompt(
+        "colour", (image_store.picture(png(0), "rgb"), "What color is the image? Answer briefly.")
+    )
     assert "blue" in model.generate([colour], 8)[0].text.lower()
     assert model.generate([Prompt("long", (*colour.pictures, "Describe the image in detail."))], 2)[0].cut_off
     server.kill()

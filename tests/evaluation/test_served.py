@@ -60,20 +60,22 @@ def server():
 
 
 @pytest.fixture
-def complete(server, library):
+def complete(server, image_store):
     def complete(*texts, revision=None, **options):
         endpoint = Endpoint(url=server.url, concurrency=1, retries=0, **options)
-        model = open_model(ModelSettings(name="mock", revision=revision, endpoint=endpoint), library.cache)
+        model = open_model(
+            ModelSettings(name="mock", revision=revision, endpoint=endpoint), image_store.cache
+        )
         return model.generate([Prompt(text, (text,)) for text in texts], 8)
 
     return complete
 
 
 @pytest.fixture
-def ask(server, library):
+def ask(server, image_store):
     def ask(*texts, shade=1, tokens=8, **options):
-        picture = library.picture(png(shade, (40, 20)), "rgb")
-        model = ServedModel("mock", Endpoint(url=server.url, **options), library.cache)
+        picture = image_store.picture(png(shade, (40, 20)), "rgb")
+        model = ServedModel("mock", Endpoint(url=server.url, **options), image_store.cache)
         return [one.text for one in model.generate([Prompt(text, (picture, text)) for text in texts], tokens)]
 
     return ask
@@ -118,8 +120,8 @@ def test_a_refused_temperature_is_left_out_from_then_on_and_recorded(server, com
     assert ["temperature" in body for body, _ in server.requests] == [True, False, False]
 
 
-def test_an_error_that_only_mentions_a_temperature_leaves_the_model_greedy(server, library):
-    model = ServedModel("mock", Endpoint(url=server.url), library.cache)
+def test_an_error_that_only_mentions_a_temperature_leaves_the_model_greedy(server, image_store):
+    model = ServedModel("mock", Endpoint(url=server.url), image_store.cache)
     server.script = [failure(400, "too long: What is the temperature?")] * 2
     with pytest.raises(VsxError, match="too long"):
         model.generate([Prompt("1", ("one",))], 8)
@@ -155,12 +157,12 @@ def test_content_in_parts_or_with_half_an_emoji_becomes_text(server, ask, conten
     assert ask("one") == ask("one") == [text]
 
 
-def test_a_reply_cached_by_0_2_0_is_reused_and_mended(server, library):
+def test_a_reply_cached_by_0_2_0_is_reused_and_mended(server, image_store):
     # The file's name is the one that 0.2.0 gave this request.
-    (library.cache / "replies/3da7de83251658f4e705d57d495f93df.json").write(
+    (image_store.cache / "replies/3da7de83251658f4e705d57d495f93df.json").write(
         b'{"format_version": 1, "reply": "B \\ud83d"}'
     )
-    model = ServedModel("mock", Endpoint(url="http://127.0.0.1:8000/v1"), library.cache)
+    model = ServedModel("mock", Endpoint(url="http://127.0.0.1:8000/v1"), image_store.cache)
     model._ask_all = lambda *_: pytest.fail("it was asked again")
     assert model.generate([Prompt("1", ("one",))], 8) == [Completion("B \ufffd")]
 
@@ -337,14 +339,14 @@ def test_ordinary_extra_fields_are_not_taken_for_secrets():
     assert Endpoint(url="openai", extra=extra).extra == extra
 
 
-def test_an_adapter_is_refused(server, library):
+def test_an_adapter_is_refused(server, image_store):
     model = ServedModel("mock", Endpoint(url=server.url), None)
     model.use_adapter(None)
     assert model.generate([Prompt("1", ("one",))], 8) == [Completion("one")]
     with pytest.raises(VsxError, match="cannot load the adapter"):
-        model.use_adapter(library.cache)
+        model.use_adapter(image_store.cache)
 
 
-def test_likelihoods_are_refused(server, library):
+def test_likelihoods_are_refused(server, image_store):
     with pytest.raises(VsxError, match=r"eval\.protocol=generate"):
-        ServedModel("mock", Endpoint(url=server.url), library.cache).likelihoods([])
+        ServedModel("mock", Endpoint(url=server.url), image_store.cache).likelihoods([])

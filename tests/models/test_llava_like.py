@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from tests.loaded import load, source
 from tests.ported import minicpm, seeded, videollama2
 from vsx_ray.config.model import ModelSettings
-from vsx_ray.data.library import Library
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.questions import read_questions
 from vsx_ray.data.sensors import Sensors
 from vsx_ray.errors import VsxError
@@ -40,7 +40,9 @@ def pictures(tmp_path_factory):
         row = {"image": f"{number}.png", "sensor": "rgb", "task": "existence", "question": "What?"}
         rows.append(json.dumps(row | {"answer": "A dog.", "negatives": ["A cat."]}))
     (folder / "rows.jsonl").write_text("\n".join(rows))
-    questions = read_questions(str(folder / "rows.jsonl"), Library(Location.of(folder / "cache"), Sensors()))
+    questions = read_questions(
+        str(folder / "rows.jsonl"), ImageStore(Location.of(folder / "cache"), Sensors())
+    )
     return {size: question.picture for size, question in zip(sizes, questions, strict=True)}
 
 

@@ -9,7 +9,7 @@ from transformers import AutoModelForImageTextToText
 
 from tests import tiny
 from tests.loaded import load, source
-from vsx_ray.data.library import Library
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.sensors import Sensors
 from vsx_ray.errors import VsxError
 from vsx_ray.evaluation.protocols import Request
@@ -20,13 +20,13 @@ from vsx_ray.storage import Location
 
 
 @pytest.fixture
-def library(tmp_path):
-    return Library(Location.of(tmp_path / "cache"), Sensors())
+def image_store(tmp_path):
+    return ImageStore(Location.of(tmp_path / "cache"), Sensors())
 
 
-def picture_of(library, folder, size, grey=0):
+def picture_of(image_store, folder, size, grey=0):
     Image.new("L", size, grey).save(file := folder / f"{size}-{grey}.png")
-    return library.picture(Location.of(file), "rgb")
+    return image_store.picture(Location.of(file), "rgb")
 
 
 def request(name, *parts, **how):
@@ -34,7 +34,7 @@ def request(name, *parts, **how):
 
 
 def test_every_kind_of_bad_row_is_in_one_message_and_no_weight_is_read(
-    tiny_model, questions, library, tmp_path, monkeypatch
+    tiny_model, questions, image_store, tmp_path, monkeypatch
 ):
     model, picture = source(tiny_model("qwen2-vl")), questions[0].picture
     monkeypatch.delattr(AutoModelForImageTextToText.__mro__[1], "from_pretrained")
@@ -44,11 +44,11 @@ def test_every_kind_of_bad_row_is_in_one_message_and_no_weight_is_read(
         request("long-reply", picture, "Where?", max_new_tokens=2040),
         request("long-option", picture, "Where?", candidates=("A", "dog " * 2048)),
         request("marked-option", picture, "Where?", candidates=("A", "<end>")),
-        request("sliver", picture_of(library, tmp_path, (900, 2)), "Where?"),
+        request("sliver", picture_of(image_store, tmp_path, (900, 2)), "Where?"),
     ]
     examples = [(questions[0], replace(questions[1], id="marked-negative", negatives=("<end>",)))]
     with pytest.raises(VsxError) as caught:
-        check_rows(model, requests, examples, library)
+        check_rows(model, requests, examples, image_store)
     message = str(caught.value)
     assert all(f"{one.id} (" in message for one in requests[1:4])
     assert "marked-option, marked-negative: <end> is one of this model's control tokens" in message
@@ -57,14 +57,14 @@ def test_every_kind_of_bad_row_is_in_one_message_and_no_weight_is_read(
 
 
 @pytest.mark.parametrize("family", [*tiny.FAST, "gemma4", "qwen3.5"])
-def test_the_limit_falls_on_the_token_where_the_worker_s_does(family, tiny_model, library, tmp_path):
+def test_the_limit_falls_on_the_token_where_the_worker_s_does(family, tiny_model, image_store, tmp_path):
     worker = load(tiny_model(family))
-    asked = request("wide", picture_of(library, tmp_path, (201, 90)), "What is here?")
+    asked = request("wide", picture_of(image_store, tmp_path, (201, 90)), "What is here?")
     length = worker.path.length(worker.chat.opening(asked.prompt)) + 8
-    rows = [request("other", picture_of(library, tmp_path, (200, 90)), "?"), asked]
-    check_rows(source(tiny_model(family), max_tokens=length), rows, [], library)
+    rows = [request("other", picture_of(image_store, tmp_path, (200, 90)), "?"), asked]
+    check_rows(source(tiny_model(family), max_tokens=length), rows, [], image_store)
     with pytest.raises(VsxError, match=rf"model.max_tokens: wide \({length}\)"):
-        check_rows(source(tiny_model(family), max_tokens=length - 1), rows, [], library)
+        check_rows(source(tiny_model(family), max_tokens=length - 1), rows, [], image_store)
 
 
 @pytest.mark.parametrize("family", tiny.FAST)
@@ -81,16 +81,16 @@ def test_pictures_with_one_tiling_take_as_many_tokens(family, tiny_model):
     check()
 
 
-def test_one_picture_is_decoded_for_many_sizes(tiny_model, library, tmp_path, monkeypatch):
-    rows = [request(str(side), picture_of(library, tmp_path, (side, 50)), "?") for side in range(40, 70)]
+def test_one_picture_is_decoded_for_many_sizes(tiny_model, image_store, tmp_path, monkeypatch):
+    rows = [request(str(side), picture_of(image_store, tmp_path, (side, 50)), "?") for side in range(40, 70)]
     decoded, render = [], chat.render
     monkeypatch.setattr(chat, "render", lambda picture: decoded.append(picture) or render(picture))
-    check_rows(source(tiny_model("llava")), rows, [], library)
+    check_rows(source(tiny_model("llava")), rows, [], image_store)
     assert len(decoded) == 1
 
 
-def test_a_model_that_cannot_be_loaded_is_refused_too(library, tmp_path):
+def test_a_model_that_cannot_be_loaded_is_refused_too(image_store, tmp_path):
     config = {"model_type": "blip-2", "text_config": {"model_type": "t5", "is_encoder_decoder": True}}
     (tmp_path / "config.json").write_text(json.dumps(config))
     with pytest.raises(VsxError, match="encoder-decoder"):
-        check_rows(source(str(tmp_path)), [], [], library)
+        check_rows(source(str(tmp_path)), [], [], image_store)

@@ -15,7 +15,7 @@ import torch
 from tests.training.workers import join_group
 from vsx_ray.build.synthetic import generate
 from vsx_ray.config.evaluation import EvalSettings
-from vsx_ray.data.library import Library
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.questions import read_questions
 from vsx_ray.data.sampling import sample
 from vsx_ray.data.sensors import Sensors
@@ -35,7 +35,7 @@ def scenes(folder, split, images):
 def examples_of(file, folder, n, per_image, k):
     return [
         example[:per_image]
-        for example in sample(read_questions(file.uri, Library(folder, Sensors())), n, k, 0)
+        for example in sample(read_questions(file.uri, ImageStore(folder, Sensors())), n, k, 0)
     ]
 
 
@@ -50,7 +50,7 @@ def sparse_benchmark(folder, images):
 
 def requests_of(file, folder, protocol):
     settings = EvalSettings(benchmarks={"b": file.uri}, protocol=protocol)
-    return requests(load_benchmark("b", settings.benchmarks["b"], Library(folder, Sensors())), settings)
+    return requests(load_benchmark("b", settings.benchmarks["b"], ImageStore(folder, Sensors())), settings)
 
 
 def timed(function):

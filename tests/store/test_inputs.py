@@ -9,7 +9,7 @@ from PIL import Image
 
 from tests.project import edit, evaluate, finish, plan, write_questions
 from vsx_ray.build.synthetic import generate
-from vsx_ray.data import library
+from vsx_ray.data import image_store
 from vsx_ray.errors import MissingInput, VsxError
 from vsx_ray.experiment.plan import plan_cell
 from vsx_ray.experiment.record import Record
@@ -176,7 +176,7 @@ def test_a_searched_cell_is_pending_until_its_winner_is_recorded():
 
 def test_a_stop_during_planning_keeps_the_image_hashes(monkeypatch):
     write_questions("data/train.jsonl", 40)
-    decoded, render = [], library.render_content
+    decoded, render = [], image_store.render_content
 
     def stop_once(content, display, name):
         decoded.append(name)
@@ -184,7 +184,7 @@ def test_a_stop_during_planning_keeps_the_image_hashes(monkeypatch):
             raise KeyboardInterrupt
         return render(content, display, name)
 
-    monkeypatch.setattr(library, "render_content", stop_once)
+    monkeypatch.setattr(image_store, "render_content", stop_once)
     with pytest.raises(KeyboardInterrupt):
         plan()
     plan()

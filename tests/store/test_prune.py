@@ -86,7 +86,7 @@ def test_a_folder_that_no_sweep_used_is_refused():
 
 
 def test_merging_the_image_hashes_leaves_the_user_s_files_alone(monkeypatch):
-    monkeypatch.setattr("vsx_ray.data.library._MEMO_FILES_BEFORE_MERGING", 1)
+    monkeypatch.setattr("vsx_ray.data.image_store._MEMO_FILES_BEFORE_MERGING", 1)
     plan()
     write("out/cache/pixels/notes.txt")
     plan("eval.blind=true")

@@ -15,7 +15,7 @@ from vsx_ray.build.labels.formats import detect, read_labels
 from vsx_ray.build.placement import BoxConvention, place
 from vsx_ray.build.sweep_file import RUNS, sweep_text
 from vsx_ray.build.writer import QuestionWriter, WriterSettings
-from vsx_ray.data.library import Library
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.record import PERCEPTION, TASKS
 from vsx_ray.data.sensors import Sensors
 from vsx_ray.errors import VsxError, some
@@ -52,7 +52,7 @@ class Build:
         self.folder = settings.output.resolve()
         self.sensors = Sensors.from_file(settings.sensors_file)
         self.sensor = self.sensors.canonical(settings.sensor)
-        self.library = Library(Location.of(self.folder / ".cache"), self.sensors)
+        self.image_store = ImageStore(Location.of(self.folder / ".cache"), self.sensors)
         self.left_out = LeftOut()
         self.k = settings.k or DEFAULT_K
         self.lines = [] if self.sensor in self.sensors else [self.sensors.undeclared_note(self.sensor)]
@@ -135,14 +135,14 @@ class Build:
     def _frames(self, annotations: Sequence[Annotation], vocabulary: Vocabulary | None) -> Iterator[Frame]:
         sources = ((Location.of(annotation.image), self.sensor) for annotation in annotations)
         try:
-            pictures = list(self.library.pictures(sources, len(annotations)))
+            pictures = list(self.image_store.pictures(sources, len(annotations)))
         finally:
-            self.library.save()
+            self.image_store.save()
         for annotation, picture in zip(annotations, pictures, strict=True):
             if isinstance(picture, VsxError):
                 self.left_out.add(annotation.image, "unreadable image", picture)
                 continue
-            facts = self.library.facts(picture)
+            facts = self.image_store.facts(picture)
             if min(facts.width, facts.height) < self.settings.min_side:
                 reason = f"image with a side under {self.settings.min_side} pixels (--min-side)"
                 self.left_out.add(annotation.image, reason, f"{facts.width} x {facts.height}")
@@ -160,11 +160,11 @@ class Build:
             yield Frame(picture, vocabulary.evidence(annotation, placement) if vocabulary else None)
 
     def _split(self, frames: Sequence[Frame]) -> dict[str, list[Frame]]:
-        groups = splits.grouped(splits.distinct(frames, self.left_out), self.library)
+        groups = splits.grouped(splits.distinct(frames, self.left_out), self.image_store)
         if not groups:
             raise VsxError("\n  ".join(["No image can be used:", *self.left_out.lines()]))
         if not self.settings.keep_lookalikes:
-            groups = [splits.thinned(group, self.library, self.left_out) for group in groups]
+            groups = [splits.thinned(group, self.image_store, self.left_out) for group in groups]
         return splits.split(groups, self.settings.test_share, self.settings.seed)
 
     def _by_rule(self, frames: Sequence[Frame], name: str, label_format: str) -> Iterator[Draft]:

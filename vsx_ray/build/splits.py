@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from vsx_ray.build.draft import Frame, LeftOut
 from vsx_ray.data.fingerprints import look_alike
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.leaks import lookalike_groups
-from vsx_ray.data.library import Library
 from vsx_ray.errors import VsxError
 from vsx_ray.storage import identity
 
@@ -16,8 +16,8 @@ def _same_labels(first: Frame, second: Frame) -> bool:
     return one is None or other is None or (one.scene, one.amounts) == (other.scene, other.amounts)
 
 
-def _look_alike(first: Frame, second: Frame, library: Library) -> bool:
-    return look_alike(*(library.facts(frame.picture).fingerprint for frame in (first, second)))
+def _look_alike(first: Frame, second: Frame, image_store: ImageStore) -> bool:
+    return look_alike(*(image_store.facts(frame.picture).fingerprint for frame in (first, second)))
 
 
 def distinct(frames: Sequence[Frame], left_out: LeftOut) -> list[Frame]:
@@ -37,18 +37,18 @@ def distinct(frames: Sequence[Frame], left_out: LeftOut) -> list[Frame]:
     return kept
 
 
-def grouped(frames: Sequence[Frame], library: Library) -> list[list[Frame]]:
+def grouped(frames: Sequence[Frame], image_store: ImageStore) -> list[list[Frame]]:
     """Distinct frames, in groups joined by chains of look-alikes."""
     by_key = {frame.picture.key: frame for frame in frames}
-    groups = lookalike_groups(library, [frame.picture for frame in frames])
+    groups = lookalike_groups(image_store, [frame.picture for frame in frames])
     return [[by_key[picture.key] for picture in group] for group in groups]
 
 
-def thinned(group: Sequence[Frame], library: Library, left_out: LeftOut) -> list[Frame]:
+def thinned(group: Sequence[Frame], image_store: ImageStore, left_out: LeftOut) -> list[Frame]:
     """Without the frames that repeat the last one kept, in both looks and labels."""
     kept = [group[0]]
     for frame in group[1:]:
-        if _same_labels(frame, kept[-1]) and _look_alike(frame, kept[-1], library):
+        if _same_labels(frame, kept[-1]) and _look_alike(frame, kept[-1], image_store):
             left_out.add(frame.path, "near-duplicate image", f"looks like {kept[-1].path}")
         else:
             kept.append(frame)

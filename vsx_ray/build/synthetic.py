@@ -45,14 +45,14 @@ QUANTITIES = {
 
 
 @dataclass(frozen=True)
-class Recipe:
+class SyntheticSet:
     split: str
     images: int = 8
     seed: int = 0
     sensors: tuple[str, ...] = ("thermal", "depth", "xray")
 
     @classmethod
-    def parse(cls, uri: str) -> "Recipe":
+    def parse(cls, uri: str) -> "SyntheticSet":
         parts = urlsplit(uri)
         if parts.scheme != "synthetic" or parts.netloc not in ("train", "test") or parts.path.strip("/"):
             raise VsxError(f"{uri}: a synthetic set starts with synthetic://train or synthetic://test.")
@@ -67,12 +67,12 @@ class Recipe:
                 options[key] = int(value)
             else:
                 raise VsxError(f"{uri}: {key} must be a whole number, not '{value}'.")
-        recipe = cls(parts.netloc, **options)
-        if not 1 <= recipe.images <= MAX_IMAGES:
+        synthetic = cls(parts.netloc, **options)
+        if not 1 <= synthetic.images <= MAX_IMAGES:
             raise VsxError(f"{uri}: images must be between 1 and {MAX_IMAGES:,}.")
-        if unknown := [name for name in recipe.sensors if name not in QUANTITIES]:
+        if unknown := [name for name in synthetic.sensors if name not in QUANTITIES]:
             raise VsxError(f"{uri}: cannot render '{unknown[0]}'. Choose from {', '.join(QUANTITIES)}.")
-        return recipe
+        return synthetic
 
     def rng(self, *purpose: str | int) -> np.random.Generator:
         # Without `images` and `sensors`, so that a smaller set is part of every larger one.
@@ -84,15 +84,15 @@ class Recipe:
         return deck[self.rng(sensor, *deck, shuffles).permutation(len(deck))[card]]
 
 
-def compose(recipe: Recipe, sensor: str, index: int) -> Scene:
+def compose(synthetic: SyntheticSet, sensor: str, index: int) -> Scene:
     """A scene whose first solid is the extreme one. The others share a second shape."""
-    rng = recipe.rng(sensor, "scene", index)
-    count = COUNTS.index(recipe.deal(COUNTS, sensor, index)) + 1
-    shape = recipe.deal(list(OUTLINES), sensor, index)
-    quarter = recipe.deal(list(QUARTERS), sensor, index)
+    rng = synthetic.rng(sensor, "scene", index)
+    count = COUNTS.index(synthetic.deal(COUNTS, sensor, index)) + 1
+    shape = synthetic.deal(list(OUTLINES), sensor, index)
+    quarter = synthetic.deal(list(QUARTERS), sensor, index)
     # One step for a whole pass through the deck, so that the second shapes are balanced too.
     shapes = list(OUTLINES)
-    step = recipe.rng(sensor, "step", index // len(shapes)).integers(1, len(shapes))
+    step = synthetic.rng(sensor, "step", index // len(shapes)).integers(1, len(shapes))
     other_shape = shapes[(shapes.index(shape) + step) % len(shapes)]
     other_quarters = rng.permutation([name for name in QUARTERS if name != quarter]).tolist()
 
@@ -104,8 +104,8 @@ def compose(recipe: Recipe, sensor: str, index: int) -> Scene:
         return Solid(shape, quarter, **physics)
 
     others = [solid(other_shape, place, False) for place in other_quarters[: count - 1]]
-    backdrop = recipe.deal(list(BACKDROPS), sensor, index)
-    return Scene((solid(shape, quarter, True), *others), backdrop, clockwise=recipe.split == "train")
+    backdrop = synthetic.deal(list(BACKDROPS), sensor, index)
+    return Scene((solid(shape, quarter, True), *others), backdrop, clockwise=synthetic.split == "train")
 
 
 def ask(scene: Scene, sensor: str, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
@@ -135,21 +135,21 @@ def ask(scene: Scene, sensor: str, rng: np.random.Generator) -> Iterator[dict[st
 
 def generate(uri: str, folder: Location) -> Location:
     """The question file of the set that `uri` names, rendered below `folder` unless it is already there."""
-    recipe = Recipe.parse(uri)
-    home = folder / f"synthetic-{recipe.split}-{synthetic_key(GENERATOR_VERSION, asdict(recipe))}"
+    synthetic = SyntheticSet.parse(uri)
+    home = folder / f"synthetic-{synthetic.split}-{synthetic_key(GENERATOR_VERSION, asdict(synthetic))}"
     questions = home / "questions.jsonl"
-    wanted = [(sensor, index) for sensor in recipe.sensors for index in range(recipe.images)]
+    wanted = [(sensor, index) for sensor in synthetic.sensors for index in range(synthetic.images)]
     stored = {file.name for file in (home / "images").children()}
     if questions.exists() and all(f"{sensor}-{index}.png" in stored for sensor, index in wanted):
         return questions
     lines = []
     for sensor, index in wanted:
-        scene, image = compose(recipe, sensor, index), f"images/{sensor}-{index}.png"
+        scene, image = compose(synthetic, sensor, index), f"images/{sensor}-{index}.png"
         png = io.BytesIO()
-        photograph(scene, sensor, recipe.rng(sensor, "view", index)).save(png, "PNG", compress_level=1)
+        photograph(scene, sensor, synthetic.rng(sensor, "view", index)).save(png, "PNG", compress_level=1)
         (home / image).write(png.getvalue())
-        for record in ask(scene, sensor, recipe.rng(sensor, "questions", index)):
-            name = f"synthetic-{recipe.split}-{sensor}-{index}-{record['task']}"
+        for record in ask(scene, sensor, synthetic.rng(sensor, "questions", index)):
+            name = f"synthetic-{synthetic.split}-{sensor}-{index}-{record['task']}"
             origin = {"id": name, "image": image, "sensor": sensor}
             lines.append(json.dumps({**origin, **record, "made_by": MADE_BY}) + "\n")
     questions.write("".join(lines).encode())

@@ -52,8 +52,8 @@ class Evaluations:
             return
         try:
             self._status = ray.get(self._queue.status.remote())
-        except ray.exceptions.RayActorError as error:
-            raise VsxError("The queue of shards was lost. Run the same command to continue.") from error
+        except ray.exceptions.RayActorError as death:
+            raise VsxError("The queue of shards was lost. Run the same command to continue.") from death
         for task_id, error in self._status.ended:
             kind, task = self._tasks.pop(task_id)
             self._base_shards[kind] -= task.adapter is None

@@ -11,7 +11,7 @@ from vsx_ray.errors import VsxError
 from vsx_ray.progress import plain_console, showing
 
 if TYPE_CHECKING:
-    from vsx_ray.data.library import Library
+    from vsx_ray.data.image_store import ImageStore
     from vsx_ray.data.record import Picture
     from vsx_ray.data.summary import Tally
 
@@ -31,7 +31,7 @@ def command(
 
     from rich.console import Console
 
-    from vsx_ray.data.library import Library
+    from vsx_ray.data.image_store import ImageStore
     from vsx_ray.data.sensors import Sensors
     from vsx_ray.storage import Location
 
@@ -39,14 +39,14 @@ def command(
     faults = []
     pictures = []
     with TemporaryDirectory(prefix="vsx-check-") as scratch:
-        library = Library(Location.of(cache or scratch), known)
+        image_store = ImageStore(Location.of(cache or scratch), known)
         for source in data:
             try:
                 with showing(plain_console(sys.stderr)):
-                    checked = _check(source, split, library)
+                    checked = _check(source, split, image_store)
             finally:
                 if cache:
-                    library.save()
+                    image_store.save()
             typer.echo(f"{source} ({checked.layout})" if checked.layout else source)
             if checked.tally.questions:
                 Console().print(checked.tally.table())
@@ -57,7 +57,7 @@ def command(
             if checked.tally.questions:
                 pictures.append((source, checked.tally.distinct_pictures()))
         for first, second in combinations(pictures, 2):
-            faults += _compare(*first, *second, library)
+            faults += _compare(*first, *second, image_store)
     if faults:
         raise VsxError("; ".join(faults))
     typer.echo("No problems found.")
@@ -70,7 +70,7 @@ class _Checked(NamedTuple):
     remarks: list[str]
 
 
-def _check(source: str, split: str | None, library: "Library") -> _Checked:
+def _check(source: str, split: str | None, image_store: "ImageStore") -> _Checked:
     from vsx_ray.config.evaluation import BenchmarkSource
     from vsx_ray.data.questions import inspect_questions
     from vsx_ray.data.summary import Tally, remarks
@@ -81,11 +81,11 @@ def _check(source: str, split: str | None, library: "Library") -> _Checked:
     try:
         where = BenchmarkSource(data=source, split=split)
         if layout_of(where) is not questions.LAYOUT:
-            benchmark = load_benchmark(source, where, library)
+            benchmark = load_benchmark(source, where, image_store)
             for item in benchmark.items:
                 tally.add(item.sensor, item.task, item.pictures)
             return _Checked(f"{benchmark.layout} layout", tally, [], benchmark.notes)
-        findings = inspect_questions(source, library, split)
+        findings = inspect_questions(source, image_store, split)
     except VsxError as error:
         return _Checked("", tally, [str(error)], [])
     for question in findings.questions:
@@ -96,22 +96,22 @@ def _check(source: str, split: str | None, library: "Library") -> _Checked:
         f"question file, {sound} of {total} rows sound",
         tally,
         findings.problems.lines(),
-        list(remarks(findings, library.sensors)),
+        list(remarks(findings, image_store.sensors)),
     )
 
 
 def _compare(
-    source: str, ours: "list[Picture]", other: str, theirs: "list[Picture]", library: "Library"
+    source: str, ours: "list[Picture]", other: str, theirs: "list[Picture]", image_store: "ImageStore"
 ) -> Iterator[str]:
     """Prints the pictures that two files share, and yields a fault if any are the same."""
     from vsx_ray.data.leaks import find_leaks
 
     def name(picture: "Picture") -> str:
-        is_embedded = picture.file.parent == library.cache / "images"
+        is_embedded = picture.file.parent == image_store.cache / "images"
         return f"embedded image {picture.file.name[:8]}" if is_embedded else str(picture.file)
 
     with showing(plain_console(sys.stderr)):
-        leaks = find_leaks(library, ours, theirs)
+        leaks = find_leaks(image_store, ours, theirs)
     typer.echo(
         f"{source} and {other}: {len(leaks.same)} images the same, {len(leaks.similar)} near-duplicates"
     )

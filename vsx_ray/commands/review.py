@@ -33,7 +33,7 @@ def command(
 ) -> None:
     """Accept, edit or reject questions by keyboard on a local page, or take them as a quiz."""
     from vsx_ray.build.review.verdicts import Review, file_of
-    from vsx_ray.data.library import Library
+    from vsx_ray.data.image_store import ImageStore
     from vsx_ray.data.sensors import Sensors
     from vsx_ray.storage import Location
 
@@ -45,7 +45,7 @@ def command(
     folder = folder or Path(source.uri).with_suffix(".review")
     name = reviewer or getpass.getuser()
     file = file_of(name, folder / ("quiz" if quiz else "verdicts"))
-    library = Library(Location.of(folder / "store"), Sensors.from_file(sensors))
+    image_store = ImageStore(Location.of(folder / "store"), Sensors.from_file(sensors))
 
     def announce(address: str) -> None:
         typer.echo(f"Open {address}\nEverything is saved as you go, in {file}. Stop with Ctrl-C.")
@@ -56,8 +56,8 @@ def command(
         from vsx_ray.build.review.server import serve
         from vsx_ray.config.evaluation import BenchmarkSource
 
-        sitting = Quiz(BenchmarkSource(data=questions, limit=sample), library, file)
-        library.save()
+        sitting = Quiz(BenchmarkSource(data=questions, limit=sample), image_store, file)
+        image_store.save()
         serve(lambda: QuizPage(sitting), port, announce)
         typer.echo(f"{sitting.done():,} of {len(sitting.items):,} answered.")
         typer.echo(f"Next: vsx score {shlex.quote(str(file))}")
@@ -65,8 +65,8 @@ def command(
 
     from vsx_ray.build.review.outcome import Outcome
 
-    outcome = Outcome(Path(source.uri), file.parent, library, min_reviewers)
-    library.save()
+    outcome = Outcome(Path(source.uri), file.parent, image_store, min_reviewers)
+    image_store.save()
     if not report:
         from vsx_ray.build.review.pages import ReviewPage
         from vsx_ray.build.review.server import serve

@@ -8,7 +8,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from vsx_ray.data.fingerprints import FINE_BITS_APART, close_pairs
-from vsx_ray.data.library import Library
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.record import Picture
 
 
@@ -21,7 +21,7 @@ class Leaks(NamedTuple):
     similar: list[tuple[Picture, Picture]]
 
 
-def find_leaks(library: Library, train: Iterable[Picture], benchmark: Iterable[Picture]) -> Leaks:
+def find_leaks(image_store: ImageStore, train: Iterable[Picture], benchmark: Iterable[Picture]) -> Leaks:
     held_out = list(dict.fromkeys(benchmark))
     by_key = {picture.key: picture for picture in held_out}
     by_content = {picture.content: picture for picture in held_out if picture.content}
@@ -34,21 +34,21 @@ def find_leaks(library: Library, train: Iterable[Picture], benchmark: Iterable[P
             others.setdefault(picture.key, picture)
 
     rest = [picture for key, picture in others.items() if key not in same]
-    by_fingerprint = {library.facts(picture).fingerprint: picture for picture in held_out}
+    by_fingerprint = {image_store.facts(picture).fingerprint: picture for picture in held_out}
     candidates = list(by_fingerprint.values())
     # Distance and index in one number, so that its minimum is the closest candidate.
     no_match = (FINE_BITS_APART + 1) * len(candidates)
     best = np.full(len(rest), no_match)
-    fingerprints = [library.facts(picture).fingerprint for picture in rest]
+    fingerprints = [image_store.facts(picture).fingerprint for picture in rest]
     for ours, theirs, apart in close_pairs(fingerprints, list(by_fingerprint)):
         np.minimum.at(best, ours, apart.astype(np.int64) * len(candidates) + theirs)
     similar = [(rest[i], candidates[best[i] % len(candidates)]) for i in np.flatnonzero(best < no_match)]
     return Leaks(list(same.values()), similar)
 
 
-def lookalike_groups(library: Library, pictures: Iterable[Picture]) -> list[list[Picture]]:
+def lookalike_groups(image_store: ImageStore, pictures: Iterable[Picture]) -> list[list[Picture]]:
     """Every picture given, in groups joined by chains of look-alikes. Both keep the order given."""
-    marked = [(library.facts(picture).fingerprint, picture) for picture in pictures]
+    marked = [(image_store.facts(picture).fingerprint, picture) for picture in pictures]
     fingerprints = list(dict.fromkeys(fingerprint for fingerprint, _ in marked))
     count = len(fingerprints)
     labels = np.arange(count)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from vsx_ray.data.cells import image_source, is_empty, items_of, meaning_of, text_of, whole_numbers_alike
-from vsx_ray.data.library import Library
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.limits import MAX_NEGATIVES
 from vsx_ray.data.names import fold
 from vsx_ray.data.record import Question
 from vsx_ray.data.sensors import Sensors
-from vsx_ray.data.tables import Row, rows
+from vsx_ray.data.tables import TableRow, rows
 from vsx_ray.data.tasks import canonical_task
 from vsx_ray.errors import Problems, VsxError
 from vsx_ray.storage import Location
@@ -44,17 +44,17 @@ class Findings:
     unused_columns: set[str] = field(default_factory=set)
 
 
-def read_questions(source: str, library: Library, split: str | None = None) -> list[Question]:
+def read_questions(source: str, image_store: ImageStore, split: str | None = None) -> list[Question]:
     """The file's questions in order. Raises VsxError if any row has a problem."""
-    findings = inspect_questions(source, library, split)
+    findings = inspect_questions(source, image_store, split)
     findings.problems.raise_any()
     return findings.questions
 
 
-def inspect_questions(source: str, library: Library, split: str | None = None) -> Findings:
+def inspect_questions(source: str, image_store: ImageStore, split: str | None = None) -> Findings:
     """Raises VsxError only if the file as a whole is unreadable or empty."""
     findings = Findings(Problems(f"{source} has problems:", limit=_PROBLEMS_IN_AN_ERROR))
-    reader = _RowReader(library.sensors, findings)
+    reader = _RowReader(image_store.sensors, findings)
     drafts: deque[_Draft] = deque()
 
     def images() -> Iterator[tuple[Location | bytes, str]]:
@@ -64,7 +64,7 @@ def inspect_questions(source: str, library: Library, split: str | None = None) -
                 drafts.append(draft)
                 yield image, draft.sensor
 
-    for picture in library.pictures(images()):
+    for picture in image_store.pictures(images()):
         draft = drafts.popleft()
         if isinstance(picture, VsxError):
             findings.problems.add(draft.file, picture, draft.number)
@@ -98,7 +98,7 @@ class _RowReader:
         self._sensor_names: dict[str, str] = {}
         self._count = 0
 
-    def read(self, row: Row) -> tuple[_Draft, Location | bytes | None]:
+    def read(self, row: TableRow) -> tuple[_Draft, Location | bytes | None]:
         """Notes each of the row's problems, not only the first."""
         self._count += 1
         problems = self._findings.problems
@@ -151,7 +151,7 @@ class _RowReader:
         name = self._sensors.canonical(spelling)
         return self._sensor_names.setdefault(fold(name), name)
 
-    def _id(self, cell: Any, row: Row) -> str:
+    def _id(self, cell: Any, row: TableRow) -> str:
         name = f"question-{self._count}" if is_empty(cell) else text_of(cell, "id")
         file, number = self._first_use_of_id.setdefault(name, (row.file, row.number))
         if (file, number) != (row.file, row.number):

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from scipy.cluster.hierarchy import DisjointSet
 
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.leaks import lookalike_groups
-from vsx_ray.data.library import Library
 from vsx_ray.data.record import Question
 from vsx_ray.errors import VsxError, some
 from vsx_ray.storage import identity
@@ -26,7 +26,7 @@ def content(question: Question) -> list[str]:
 
 
 def hold_out(
-    questions: Sequence[Question], share: float, library: Library
+    questions: Sequence[Question], share: float, image_store: ImageStore
 ) -> tuple[list[Question], list[Question]]:
     """The training and the validation questions. No seed is involved, so all cells get the same ones.
 
@@ -38,7 +38,9 @@ def hold_out(
         sensors_of[question.picture.key].add(question.sensor)
     groups = {
         group: Counter(sensor for key in group for sensor in sensors_of[key])
-        for group in sorted(_inseparable(questions, library), key=lambda keys: identity(["held", min(keys)]))
+        for group in sorted(
+            _inseparable(questions, image_store), key=lambda keys: identity(["held", min(keys)])
+        )
     }
     images = Counter(sensor for sensors in sensors_of.values() for sensor in sensors)
     held: Counter[str] = Counter()
@@ -72,14 +74,14 @@ def hold_out(
     )
 
 
-def _inseparable(questions: Sequence[Question], library: Library) -> set[frozenset[str]]:
+def _inseparable(questions: Sequence[Question], image_store: ImageStore) -> set[frozenset[str]]:
     """Picture keys in groups: look-alikes, and one file under several display rules."""
     pictures = [question.picture for question in questions]
     by_file: dict[str, set[str]] = defaultdict(set)
     for picture in pictures:
         by_file[picture.content or picture.key].add(picture.key)
     joined = DisjointSet(picture.key for picture in pictures)
-    lookalikes = ({picture.key for picture in group} for group in lookalike_groups(library, pictures))
+    lookalikes = ({picture.key for picture in group} for group in lookalike_groups(image_store, pictures))
     for first, *others in (*lookalikes, *by_file.values()):
         for other in others:
             joined.merge(first, other)

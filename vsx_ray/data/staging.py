@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from vsx_ray.data.image_store import THREADS
 from vsx_ray.data.images import read_file
-from vsx_ray.data.library import THREADS
 from vsx_ray.data.record import Picture
 from vsx_ray.errors import VsxError
 from vsx_ray.progress import counted

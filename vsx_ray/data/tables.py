@@ -21,7 +21,7 @@ _READ_BYTES = 2**20
 _PARQUET_ROWS_AT_ONCE = 64
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     # The line of a JSON Lines file, the row of a spreadsheet or the position in a list, from 1.
     number: int
     # Cells of CSV, TSV and XLSX are text ("" when empty), but for dates. JSON and Parquet keep their types.
@@ -35,7 +35,7 @@ def rows(
     split: str | None = None,
     expect: Collection[str] = (),
     problems: Problems | None = None,
-) -> Generator[Row, None, None]:
+) -> Generator[TableRow, None, None]:
     """Stream a file, a folder of Parquet files or a hub data set.
 
     `expect` names columns by which to know the header of a spreadsheet that has a title above it.
@@ -44,7 +44,7 @@ def rows(
     for file in table_files(source, split):
         for number, values in _entries(file, expect):
             if isinstance(values, dict):
-                yield Row(number, values, file)
+                yield TableRow(number, values, file)
             elif problems is not None:
                 problems.add(file, values, number)
             else:

@@ -9,7 +9,7 @@ from typing import Any
 
 from vsx_ray.config.evaluation import BenchmarkSource
 from vsx_ray.data.cells import image_source
-from vsx_ray.data.library import Library
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.record import Picture
 from vsx_ray.data.tables import rows
 from vsx_ray.errors import Problems, VsxError
@@ -40,13 +40,13 @@ class Benchmark:
         return [f"{self.name}: {note}" for note in repeated_id_notes(self.items)]
 
 
-def load_benchmark(name: str, source: BenchmarkSource, library: Library) -> Benchmark:
+def load_benchmark(name: str, source: BenchmarkSource, image_store: ImageStore) -> Benchmark:
     """Raises VsxError with every problem found in the rows."""
     layout = layout_of(source)
     if layout.load:
-        items = limited(layout.load(source, library), source.limit, source.seed)
+        items = limited(layout.load(source, image_store), source.limit, source.seed)
     else:
-        items = _load_rows(layout, source, library)
+        items = _load_rows(layout, source, image_store)
     return Benchmark(name, layout.name, source, tuple(items))
 
 
@@ -91,7 +91,7 @@ def limited(items: Sequence[Item], limit: int | None, seed: int) -> list[Item]:
     return [item for item in items if item.group in kept]
 
 
-def _load_rows(layout: Layout, source: BenchmarkSource, library: Library) -> list[Item]:
+def _load_rows(layout: Layout, source: BenchmarkSource, image_store: ImageStore) -> list[Item]:
     """The text is read and checked first, so that only the pictures of kept rows are ever decoded."""
     split = source.split or (layout.split if source.layout else None)
     table = partial(rows, source.data, split=split, expect=known_columns())
@@ -99,7 +99,7 @@ def _load_rows(layout: Layout, source: BenchmarkSource, library: Library) -> lis
     references: dict[str, str] = {}
     items = []
     for position, cells, item in parse(layout, table(), source.data, source.split):
-        items.append(replace(item, sensor=library.sensors.canonical(item.sensor)))
+        items.append(replace(item, sensor=image_store.sensors.canonical(item.sensor)))
         positions[item.id] = position
         if 0 < len(image := _text_cell(cells)) <= REFERENCE_LENGTH and image.isdecimal():
             references[item.id] = image
@@ -127,7 +127,7 @@ def _load_rows(layout: Layout, source: BenchmarkSource, library: Library) -> lis
                 yield from ((file, holders[holder].sensor) for file in files)
 
     pictures: dict[Hashable, tuple[Picture, ...]] = defaultdict(tuple)
-    for number, picture in enumerate(library.pictures(sources())):
+    for number, picture in enumerate(image_store.pictures(sources())):
         if isinstance(picture, VsxError):
             problems.add(holders[owners[number]].id, picture)
         else:

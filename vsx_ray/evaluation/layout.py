@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 from vsx_ray.config.evaluation import BenchmarkSource
 from vsx_ray.data.cells import well_formed
-from vsx_ray.data.library import Library
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.names import snake_case
-from vsx_ray.data.tables import Row
+from vsx_ray.data.tables import TableRow
 from vsx_ray.errors import VsxError
 from vsx_ray.evaluation.averages import averages
 from vsx_ray.evaluation.item import Item
@@ -129,7 +129,7 @@ class Layout:
     # The row as an item without pictures, or None to leave the row out. Raises VsxError for a bad row.
     item: Callable[[Cells], Item | None]
     # For a layout whose items depend on more than their row: reads the whole file, with its pictures.
-    load: Callable[[BenchmarkSource, Library], list[Item]] | None = None
+    load: Callable[[BenchmarkSource, ImageStore], list[Item]] | None = None
     # The one spelling of a task's name in saved predictions.
     task_name: Callable[[str], str] = str
     # The figures to report, from `grading.grade`'s table. The main one is under "score".
@@ -146,4 +146,4 @@ class Layout:
     # How many questions each `Item.group` must have, if that is fixed.
     group_size: int | None = None
     # The rows of a prediction or answer file in the authors' own format; None for any other file.
-    saved_rows: Callable[[Location], Iterable[Row] | None] = lambda file: None
+    saved_rows: Callable[[Location], Iterable[TableRow] | None] = lambda file: None

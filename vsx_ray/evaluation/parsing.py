@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from vsx_ray.data.names import fold
-from vsx_ray.data.tables import Row
+from vsx_ray.data.tables import TableRow
 from vsx_ray.errors import Problems, VsxError, some
 from vsx_ray.evaluation.item import Item
 from vsx_ray.evaluation.layout import Cells, Layout
@@ -13,7 +13,7 @@ from vsx_ray.progress import counted
 
 
 def parse(
-    layout: Layout, rows: Iterable[Row], source: str, split: str | None
+    layout: Layout, rows: Iterable[TableRow], source: str, split: str | None
 ) -> Iterator[tuple[int, Cells, Item]]:
     """Each row's position, cells and item. Problems are raised together after the last row."""
     problems = Problems(f"{source}, read as {layout.name}, cannot be used:")

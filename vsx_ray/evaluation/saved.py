@@ -6,7 +6,7 @@ from functools import cached_property
 
 from vsx_ray.data.cells import well_formed
 from vsx_ray.data.sources import TABLE_SUFFIXES, suffix_of
-from vsx_ray.data.tables import Row, rows
+from vsx_ray.data.tables import TableRow, rows
 from vsx_ray.errors import VsxError, some
 from vsx_ray.evaluation.layout import Cells, Layout
 from vsx_ray.evaluation.layouts import LAYOUTS, known_columns, recognise
@@ -21,7 +21,7 @@ _ANSWER_COLUMNS = ("answer", "gt_answer", "ground_truth")
 class Saved:
     source: str
     # Column names are as `Cells` has them, and pictures are left out.
-    rows: list[Row]
+    rows: list[TableRow]
     # The layout whose authors' own file format this is.
     format_of: Layout | None = None
     notes: tuple[str, ...] = ()
@@ -79,7 +79,7 @@ def read_answers(source: str, split: str | None) -> Saved:
     return _joined(source, [_read_file(file, split) for files in _file_groups([source]) for file in files])
 
 
-def with_answers(replies: Saved, answers: Saved) -> list[Row]:
+def with_answers(replies: Saved, answers: Saved) -> list[TableRow]:
     """Each reply's row, filled in from the row of `answers` that has its id."""
     shared = [name for name in ID_COLUMNS if name in replies.columns & answers.columns][:1] or ID_COLUMNS
     by_id: dict[str, Cells] = {}
@@ -107,7 +107,7 @@ def _what_grades(cells: Cells) -> tuple[str, ...]:
     return cells.text(*_ANSWER_COLUMNS), cells.text("sensor_type"), cells.text("question_type")
 
 
-def has_answer(row: Row) -> bool:
+def has_answer(row: TableRow) -> bool:
     return bool(Cells(row.values).text(*_ANSWER_COLUMNS))
 
 
@@ -190,7 +190,7 @@ def _read_file(source: str, split: str | None = None) -> Saved:
     return _joined(source, [Saved(source, list(map(_without_pictures, table)), format_of)])
 
 
-def _without_pictures(row: Row) -> Row:
+def _without_pictures(row: TableRow) -> TableRow:
     values = Cells(row.values).values
     for name, value in values.items():
         if name.rstrip("_1234567") == "image" and not (isinstance(value, str) and len(value) <= 256):

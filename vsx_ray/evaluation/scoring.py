@@ -11,9 +11,9 @@ from typing import Any
 import pandas as pd
 
 from vsx_ray.config.evaluation import BenchmarkSource, EvalSettings, Reading
-from vsx_ray.data.library import Library
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.sensors import Sensors
-from vsx_ray.data.tables import Row
+from vsx_ray.data.tables import TableRow
 from vsx_ray.errors import Problems, VsxError, some
 from vsx_ray.evaluation.benchmark import load_benchmark
 from vsx_ray.evaluation.grading import grade_texts
@@ -39,7 +39,7 @@ _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
 
 @dataclass(frozen=True)
-class Scores:
+class ScoredReplies:
     benchmark: str
     layout: str
     # The graded rows of each cell. A file without a `cell` column has one, named "".
@@ -63,7 +63,7 @@ def score(
     cell: str | None = None,
     reading: Reading | None = None,
     split: str | None = None,
-) -> Scores:
+) -> ScoredReplies:
     """Score a file, a folder or several files that make up one set of results.
 
     `benchmark` is a layout, or a benchmark's name in a sweep's predictions. A sweep's verdicts stand as
@@ -93,7 +93,7 @@ def score(
             graded[name] = _published(part, key, layout, reading or "strict", split, notes)
     if any(name.endswith("_partial") for rows in graded.values() for name in layout.headline(rows)):
         notes.append("Some tasks have no questions. Figures named `_partial` leave them out.")
-    return Scores(benchmark or layout.name, layout.name, graded, list(dict.fromkeys(notes)))
+    return ScoredReplies(benchmark or layout.name, layout.name, graded, list(dict.fromkeys(notes)))
 
 
 def _stated_layout(saved: Saved, benchmark: str | None, recognised: Layout | None) -> Layout:
@@ -129,7 +129,7 @@ def _by_cell(saved: Saved, wanted: str | None) -> dict[str, Saved]:
 
 
 def _split_by(saved: Saved, column: str) -> dict[str, Saved]:
-    parts: dict[str, list[Row]] = defaultdict(list)
+    parts: dict[str, list[TableRow]] = defaultdict(list)
     for row in saved.rows:
         name = str(row.values.get(column) or "").strip()
         parts[name].append(row)
@@ -260,7 +260,7 @@ def _against_whole_file(
         circular=any("#pass" in one for one in replies),
     )
     with tempfile.TemporaryDirectory() as cache:
-        benchmark = load_benchmark("", settings.benchmarks[""], Library(Location.of(cache), Sensors()))
+        benchmark = load_benchmark("", settings.benchmarks[""], ImageStore(Location.of(cache), Sensors()))
     items = {item.id: item for item in passes(benchmark, settings)}
     if unknown := [name for name in replies if name not in items]:
         raise VsxError(f"{source} has no questions with the ids {some(unknown)}.")

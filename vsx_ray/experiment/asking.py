@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from vsx_ray.config.model import ModelSettings
 from vsx_ray.config.sensors import Display, Sensor
-from vsx_ray.data.library import Library
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.record import Picture
 from vsx_ray.data.sensors import Sensors
 from vsx_ray.errors import VsxError, did_you_mean, some
@@ -86,6 +86,6 @@ def _for_asking(settings: ModelSettings) -> ModelSettings:
 
 def _picture(image: Location, display: Display) -> Picture:
     with tempfile.TemporaryDirectory() as cache:
-        return Library(Location.of(cache), Sensors({"asked": Sensor(display=display)})).picture(
+        return ImageStore(Location.of(cache), Sensors({"asked": Sensor(display=display)})).picture(
             image, "asked"
         )

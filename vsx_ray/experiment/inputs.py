@@ -11,8 +11,8 @@ from vsx_ray.config.evaluation import BenchmarkSource, EvalSettings
 from vsx_ray.config.model import ModelSettings
 from vsx_ray.config.schema import SweepFile
 from vsx_ray.config.train import TrainSettings
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.leaks import find_leaks, lookalike_groups
-from vsx_ray.data.library import Library
 from vsx_ray.data.questions import read_questions
 from vsx_ray.data.record import Picture, Question
 from vsx_ray.data.sampling import Example, hold_out, sample
@@ -54,7 +54,7 @@ class Inputs:
     def __init__(self, file: SweepFile) -> None:
         self.output = Location.of(file.output)
         self.cache = self.output / "cache"
-        self.library = Library(self.cache, Sensors(file.sensors))
+        self.image_store = ImageStore(self.cache, Sensors(file.sensors))
         self.notes: list[str] = []
         self._synthetic: set[str] = set()
         self._near_training: dict[BenchmarkSource, set[str]] = {}
@@ -96,7 +96,7 @@ class Inputs:
     def benchmark(self, name: str, source: BenchmarkSource) -> Benchmark:
         def load() -> Benchmark:
             file = self._file(source.data)
-            benchmark = load_benchmark(name, source.model_copy(update={"data": file}), self.library)
+            benchmark = load_benchmark(name, source.model_copy(update={"data": file}), self.image_store)
             if benchmark.layout == question_file.LAYOUT.name and has_generated_rows(file, source.split):
                 self._synthetic.add(file)
             self._note(*benchmark.notes)
@@ -135,7 +135,8 @@ class Inputs:
 
         def group() -> dict[str, str]:
             groups = [
-                sorted(one.key for one in each) for each in lookalike_groups(self.library, benchmark.pictures)
+                sorted(one.key for one in each)
+                for each in lookalike_groups(self.image_store, benchmark.pictures)
             ]
             return {key: keys[0] for keys in groups for key in keys}
 
@@ -154,7 +155,7 @@ class Inputs:
             training, tested = self._side("training", data), _benchmark_side(benchmark)
             if self._keep_apart(training, tested, "which would inflate its scores"):
                 # Each picture of the first argument is in one pair.
-                pairs = find_leaks(self.library, tested.pictures, training.pictures).similar
+                pairs = find_leaks(self.image_store, tested.pictures, training.pictures).similar
                 self._near_training.setdefault(benchmark.source, set()).update(one.key for one, _ in pairs)
 
         self.once(("training leaks", data, name, source), check)
@@ -177,7 +178,7 @@ class Inputs:
 
     def _keep_apart(self, ours: _Side, theirs: _Side, harm: str) -> bool:
         """Refuses equal pictures. Notes near-copies, and returns whether there are any."""
-        leaks = find_leaks(self.library, ours.pictures, theirs.pictures)
+        leaks = find_leaks(self.image_store, ours.pictures, theirs.pictures)
         if leaks.same:
             pairs = some([f"{one.file} = {other.file}" for one, other in leaks.same], 5)
             where = f"the benchmark {theirs.name}" if theirs.role == "benchmark" else theirs.name
@@ -201,11 +202,13 @@ class Inputs:
         self.notes += [note for note in notes if note not in self.notes]
 
     def _split(self, data: str, share: float) -> tuple[list[Question], list[Question]]:
-        return self.once(("split", data, share), lambda: hold_out(self._questions(data), share, self.library))
+        return self.once(
+            ("split", data, share), lambda: hold_out(self._questions(data), share, self.image_store)
+        )
 
     def _questions(self, data: str) -> list[Question]:
         def read() -> list[Question]:
-            questions = read_questions(file := self._file(data), self.library)
+            questions = read_questions(file := self._file(data), self.image_store)
             if has_generated_rows(file):
                 self._synthetic.add(file)
             return questions

@@ -96,7 +96,7 @@ class Plan:
         try:
             return cls(sweep, inputs, all_of(partial(plan_cell, cell, inputs) for cell in sweep.cells))
         finally:
-            inputs.library.save()
+            inputs.image_store.save()
 
     @property
     def folder(self) -> Location:
@@ -134,7 +134,7 @@ def _evaluations(settings: EvalSettings, inputs: Inputs) -> list[Evaluation]:
                     raise VsxError(
                         f"The name {name}-blind is taken by {name}'s blind pass. Rename that benchmark."
                     )
-                blanked = requests(benchmark, settings, inputs.library.blank())
+                blanked = requests(benchmark, settings, inputs.image_store.blank())
                 evaluations.append(Evaluation(f"{name}-blind", benchmark, True, blanked))
         return evaluations
 

@@ -36,4 +36,4 @@ def check_all_rows(cells: Iterable[CellPlan], inputs: Inputs) -> None:
         requests = [request for one in evaluations for request in one.requests]
         requests += [request for validation in validations for request in validation.requests]
         examples = dict.fromkeys(example for job in jobs for example in job.examples)
-        check_rows(same[0].source, requests, list(examples), inputs.library)
+        check_rows(same[0].source, requests, list(examples), inputs.image_store)

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from typing import Protocol
 
-from vsx_ray.data.library import Library
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.record import Picture
 from vsx_ray.data.sampling import Example
 from vsx_ray.errors import Problems, VsxError
@@ -17,7 +17,7 @@ from vsx_ray.models.source import Source
 from vsx_ray.progress import Counter
 
 
-class Request(Protocol):
+class _Request(Protocol):
     """What is read here of evaluation's requests."""
 
     @property
@@ -31,7 +31,7 @@ class Request(Protocol):
 
 
 def check_rows(
-    source: Source, requests: Iterable[Request], examples: Iterable[Example], library: Library
+    source: Source, requests: Iterable[_Request], examples: Iterable[Example], image_store: ImageStore
 ) -> None:
     """Raises one VsxError for all rows that are overlong, hold a control token or cannot be processed."""
     if not source.is_local:
@@ -44,7 +44,7 @@ def check_rows(
         ] = None
     rows[0] |= dict.fromkeys(training_row(question) for example in examples for question in example)
 
-    reader = _Reader(source, library)
+    reader = _Reader(source, image_store)
     problems = Problems(f"{source.name} cannot take these rows:", catches=(ValueError,))
     counter = Counter("Checking rows", "rows", sum(map(len, rows.values())))
 
@@ -63,10 +63,10 @@ def check_rows(
 class _Reader:
     """Reads rows as a worker would, with one picture standing for all that take as many tokens."""
 
-    def __init__(self, source: Source, library: Library) -> None:
+    def __init__(self, source: Source, image_store: ImageStore) -> None:
         skeleton = load_skeleton(source)
         processor, self._options = load_processor(source)
-        self._family, self._library = source.family(skeleton, processor), library
+        self._family, self._image_store = source.family(skeleton, processor), image_store
         self._chat = Chat(self._family, self._options, None)
         self.path = PlainPath(self._family, self._chat)
         self._by_size: dict[tuple[int, int], Picture] = {}
@@ -87,7 +87,7 @@ class _Reader:
         return exchange
 
     def _stand_in(self, picture: Picture) -> Picture:
-        facts = self._library.facts(picture)
+        facts = self._image_store.facts(picture)
         size = facts.width, facts.height
         if size not in self._by_size:
             self._by_size[size] = self._by_tiling.setdefault(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 from vsx_ray.build.review.verdicts import Decision, Verdict, Wording, mark, read_verdicts
-from vsx_ray.data.library import Library
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.questions import COLUMN_NAMES, inspect_questions, read_questions
 from vsx_ray.data.record import Question
 from vsx_ray.data.tables import rows
@@ -44,11 +44,11 @@ def state(verdicts: Sequence[Verdict], reviewers: int) -> str:
 
 
 class Outcome:
-    def __init__(self, source: Path, folder: Path, library: Library, reviewers: int) -> None:
+    def __init__(self, source: Path, folder: Path, image_store: ImageStore, reviewers: int) -> None:
         self.folder, self.reviewers = folder, reviewers
         self.accepted_file = source.with_name(f"{source.stem}.accepted.jsonl")
-        findings = inspect_questions(str(source), library)
-        self.questions = read_questions(str(source), library) if findings.problems else findings.questions
+        findings = inspect_questions(str(source), image_store)
+        self.questions = read_questions(str(source), image_store) if findings.problems else findings.questions
         self._marks = [mark(question) for question in self.questions]
         # Columns such as `made_by` go with their question into the accepted set.
         self._extras = [

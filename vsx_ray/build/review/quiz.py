@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vsx_ray.build import journal
 from vsx_ray.config.evaluation import BenchmarkSource, EvalSettings
-from vsx_ray.data.library import Library
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.errors import VsxError, some
 from vsx_ray.evaluation.benchmark import load_benchmark
 from vsx_ray.evaluation.grading import grade_texts
@@ -23,8 +23,8 @@ def _mark(item: Item) -> str:
 class Quiz:
     """Each answer is appended to `file` as a graded row, the form in which `vsx score` reads a sweep's."""
 
-    def __init__(self, source: BenchmarkSource, library: Library, file: Path) -> None:
-        benchmark = load_benchmark("quiz", source, library)
+    def __init__(self, source: BenchmarkSource, image_store: ImageStore, file: Path) -> None:
+        benchmark = load_benchmark("quiz", source, image_store)
         items = passes(benchmark, EvalSettings(benchmarks={"quiz": source}))
         if unfit := [item.id for item in items if not item.choices]:
             raise VsxError(f"A quiz needs options, and these questions are open: {some(unfit)}.")

@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
-from vsx_ray.data.tables import Row
+from vsx_ray.data.tables import TableRow
 from vsx_ray.errors import VsxError, did_you_mean
 from vsx_ray.evaluation.item import SHORT_INSTRUCTION, Item
 from vsx_ray.evaluation.layout import Cells, Layout, text_of
@@ -63,7 +63,7 @@ def first_four_characters(reply: str, item: Item) -> str | None:
     return next((word for word in ("yes", "no") if word in opening), None)
 
 
-def saved_rows(file: Location) -> list[Row] | None:
+def saved_rows(file: Location) -> list[TableRow] | None:
     """The authors' format: a `<subtask>.txt` for each subtask, with no header."""
     stem, _, suffix = file.name.lower().rpartition(".")
     if suffix != "txt" or stem not in _SUBTASKS:
@@ -72,7 +72,7 @@ def saved_rows(file: Location) -> list[Row] | None:
     for number, line in enumerate(re.split(r"\r\n?|\n", text_of(file)), 1):
         fields = line.split("\t", len(_FIELDS) - 1)
         if len(fields) == len(_FIELDS):
-            found.append(Row(number, dict(zip(_FIELDS, fields, strict=True), category=stem), file))
+            found.append(TableRow(number, dict(zip(_FIELDS, fields, strict=True), category=stem), file))
         elif line.strip():
             raise VsxError(
                 f"{file}, line {number}: expected image, question, answer and reply, between tabs."

@@ -2,7 +2,7 @@
 
 import re
 
-from vsx_ray.data.tables import Row
+from vsx_ray.data.tables import TableRow
 from vsx_ray.evaluation.item import LETTER_INSTRUCTION, SHORT_INSTRUCTION, Item, lettered
 from vsx_ray.evaluation.layout import Cells, Layout, json_of, listed, text_of
 from vsx_ray.storage import Location
@@ -55,12 +55,12 @@ def last_match(reply: str, item: Item) -> str | None:
     return max(matched, key=matched.__getitem__) if matched else None
 
 
-def saved_rows(file: Location) -> list[Row] | None:
+def saved_rows(file: Location) -> list[TableRow] | None:
     """The authors' files of answers and of final replies: one JSON object, with the ids as its keys."""
     if not file.name.endswith(".json") or not _BY_ID.match(text := text_of(file)):
         return None
     return [
-        Row(number, {"id": name} | (value if isinstance(value, dict) else {"prediction": value}), file)
+        TableRow(number, {"id": name} | (value if isinstance(value, dict) else {"prediction": value}), file)
         for number, (name, value) in enumerate(json_of(text, file).items(), 1)
     ]
 

@@ -4,7 +4,7 @@ import re
 from string import ascii_uppercase as LETTERS
 
 from vsx_ray.config.evaluation import BenchmarkSource
-from vsx_ray.data.library import Library
+from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.questions import read_questions
 from vsx_ray.data.record import Question
 from vsx_ray.data.tasks import canonical_task
@@ -14,9 +14,9 @@ from vsx_ray.evaluation.layout import Cells, Layout, sensor_accuracy
 from vsx_ray.evaluation.layouts.vs_tdx import first_character
 
 
-def load(source: BenchmarkSource, library: Library) -> list[Item]:
+def load(source: BenchmarkSource, image_store: ImageStore) -> list[Item]:
     problems, items = Problems(f"{source.data} cannot be used:"), []
-    for question in read_questions(source.data, library, source.split):
+    for question in read_questions(source.data, image_store, source.split):
         with problems.at(question.id):
             items.append(from_question(question, source.seed))
     problems.raise_any()

@@ -2,7 +2,7 @@
 
 import re
 
-from vsx_ray.data.tables import Row
+from vsx_ray.data.tables import TableRow
 from vsx_ray.evaluation.item import LETTER_INSTRUCTION, Item, lettered
 from vsx_ray.evaluation.layout import Cells, Layout, json_of, text_of
 from vsx_ray.storage import Location
@@ -45,12 +45,12 @@ def first_character(reply: str, item: Item) -> str | None:
     return letter if letter in item.choices else None
 
 
-def saved_rows(file: Location) -> list[Row] | None:
+def saved_rows(file: Location) -> list[TableRow] | None:
     """The authors' results: the inside of a JSON list, without its brackets."""
     if not file.name.endswith(".json") or not _FIRST_OF_SEVERAL.match(text := text_of(file)):
         return None
     found = json_of(f"[{text.rstrip().rstrip(',')}]", file)
-    return [Row(number, values, file) for number, values in enumerate(found, 1)]
+    return [TableRow(number, values, file) for number, values in enumerate(found, 1)]
 
 
 LAYOUT = Layout(

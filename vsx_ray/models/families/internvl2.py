@@ -134,7 +134,7 @@ class InternVL2(InternVL):
     def load_processor(cls, source: Source) -> Any:
         cls.load_config(source)  # for its refusals
         # transformers' processor insists on a video token. No prompt holds it, so it needs no embedding.
-        named = {"extra_special_tokens": _IMAGE_TOKENS | {"video_token": "<video>"}}
+        named: dict[str, Any] = {"extra_special_tokens": _IMAGE_TOKENS | {"video_token": "<video>"}}
         if language_model(source.config) == QWEN2:
             tokenizer: Any = tf.Qwen2Tokenizer.from_pretrained(**source.pretrained, **named)
         else:

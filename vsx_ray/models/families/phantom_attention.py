@@ -55,7 +55,7 @@ class PhantomAttention(LlamaAttention):
         self.gating_phantom_1 = FrozenLinear(self.head_dim, 1, bias=True)
         self.gating_phantom_2 = FrozenLinear(self.head_dim, 1, bias=True)
 
-    def forward(  # type: ignore[override]
+    def forward(
         self,
         hidden_states: Tensor,
         position_embeddings: tuple[Tensor, Tensor],

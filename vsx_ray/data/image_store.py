@@ -66,7 +66,7 @@ class _Memo:
             del self._new[entry]
 
 
-class Library:
+class ImageStore:
     def __init__(self, cache: Location, sensors: Sensors) -> None:
         self.cache = cache
         self.sensors = sensors
