@@ -14,7 +14,7 @@ quickstart: setup
 	$(BIN)/vsx sweep sweeps/quickstart.yaml
 
 test: setup
-	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile $(ARGS)
 
 test-slow: setup
 	$(BIN)/pytest -m slow $(ARGS)
