@@ -52,5 +52,7 @@ def start_head(site, provider=FakeMultiNodeProvider, **variables):
         "RAY_enable_autoscaler_v2": "1",
         "AUTOSCALER_UPDATE_INTERVAL_S": "1",
     }
+    # Without a type, a head that is up before the autoscaler's first turn stops it for good.
+    variables |= {"RAY_NODE_TYPE_NAME": config["head_node_type"]}
     variables |= {"VSX_CLUSTER_FILE": str(file), "PYTHONPATH": str(ROOT)}
     return site.head("--num-cpus=2", f"--autoscaling-config={file}", **variables)
