@@ -37,7 +37,7 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.requests.append((body, str(self.headers)))
         self.server.on_request()
-        echo = completion(body["messages"][0]["content"][-1]["text"])
+        echo = completion([part["text"] for part in body["messages"][0]["content"] if "text" in part][-1])
         status, content, headers = (self.server.script.pop(0) if self.server.script else None) or echo
         self.send_response(status)
         for name, value in {"content-type": "application/json", **headers}.items():
