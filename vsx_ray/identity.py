@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from vsx_ray.config.model import ModelSettings
+from vsx_ray.config.train import TrainSettings
 from vsx_ray.source_code import code_of
 from vsx_ray.storage import digest, identity
 
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
 TRAINING_VERSION = 1
 REPLY_VERSION = 1
 
+# Training settings that version 0.2.0 lacked. Each one's default is what that version did.
+_ADDED_SINCE_RELEASE = ("lora_dropout", "format", "vision_lr", "lora_tokens", "init_adapter")
+
 _MODEL_CODE = Path(__file__).with_name("models")
 
 
@@ -41,9 +45,16 @@ class _Picture(Protocol):
     def key(self) -> str: ...
 
 
+class _Message(Protocol):
+    @property
+    def role(self) -> str: ...
+    @property
+    def text(self) -> str: ...
+
+
 class _Prompt(Protocol):
     @property
-    def parts(self) -> Sequence[str | _Picture]: ...
+    def parts(self) -> Sequence[str | _Picture | _Message]: ...
 
 
 class _Request(Protocol):
@@ -128,10 +139,12 @@ def family_code(family: type) -> str:
 def model_content(source: _Source) -> dict[str, Any]:
     """What of a model determines its outputs."""
     settings = source.settings
+    system = {"system_prompt": settings.system_prompt} if settings.system_prompt else {}
     if settings.endpoint:
         revision = {"revision": settings.revision} if settings.revision else {}
-        return {"name": settings.name, "endpoint": settings.endpoint.identity(), **revision}
+        return {"name": settings.name, "endpoint": settings.endpoint.identity(), **revision, **system}
     return {
+        **system,
         "revision": source.revision,
         **settings.model_dump(include={"quantization", "processor", "fast_path"}),
         "dtype": settings.weight_dtype,
@@ -193,8 +206,7 @@ def training_keys(
     train, settings = recipe.train, recipe.settings()
     # What these decide is already in the arguments, or does not change the result.
     idle = {"data", "n", "validation", "validate_every", "deepspeed"}
-    if not train.lora_dropout:
-        idle.add("lora_dropout")
+    idle |= {key for key in _ADDED_SINCE_RELEASE if settings[key] == TrainSettings.model_fields[key].default}
     if not train.max_steps or train.max_steps >= full_steps:
         idle.add("max_steps")
     if validation is None or not (train.patience or train.keep == "best"):
@@ -223,8 +235,14 @@ def reference_key(source: _Source, arithmetic: str, passes: Sequence[Sequence[st
 # Requests and replies
 
 
+def part_content(part: str | _Picture | _Message) -> Any:
+    if isinstance(part, str):
+        return part
+    return {"picture": part.key} if hasattr(part, "key") else {part.role: part.text}
+
+
 def _prompt_content(prompt: _Prompt) -> list[Any]:
-    return [part if isinstance(part, str) else {"picture": part.key} for part in prompt.parts]
+    return list(map(part_content, prompt.parts))
 
 
 def _request_content(request: _Request) -> dict[str, Any]:

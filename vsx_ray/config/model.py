@@ -14,6 +14,7 @@ class ModelSettings(Section):
     quantization: Literal["nf4", "none"] = "nf4"
     dtype: Literal["auto", "bfloat16", "float32"] = "auto"
     processor: dict[str, Any] = {}
+    system_prompt: str | None = Field(default=None, min_length=1)
     trust_remote_code: bool = False
     fast_path: bool = True
     max_tokens: PositiveInt = 16384

@@ -31,11 +31,15 @@ class DeepSpeedSettings(Section):
 
 class TrainSettings(Section):
     data: str = Field(min_length=1)
+    # `choices` trains on the lettered prompt that the `generate` and `letter` protocols ask.
+    format: Literal["answer", "choices"] = "answer"
     objective: str = "dna"
     k: PositiveInt | None = None
     n: PositiveInt | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     lr: PositiveFloat = 2e-5
+    # For the vision tower and the projector. By default `lr`.
+    vision_lr: PositiveFloat | None = None
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     warmup_steps: NonNegativeInt = 0
     weight_decay: NonNegativeFloat = 0.0
@@ -47,6 +51,8 @@ class TrainSettings(Section):
     lora_alpha: PositiveInt | None = None
     lora_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     lora_targets: list[LoraTarget] = Field(["language"], min_length=1)
+    lora_tokens: Literal["all", "after_image"] = "all"
+    init_adapter: str | None = Field(default=None, min_length=1)
     # A share of the training images, or a question source.
     validation: float | str | None = None
     validate_every: PositiveInt | None = None

@@ -1,6 +1,7 @@
 """The question record, which serves training and evaluation alike."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from vsx_ray.config.sensors import Display
 from vsx_ray.storage import Location
@@ -26,6 +27,18 @@ class Picture:
 
 
 @dataclass(frozen=True, slots=True)
+class Message:
+    """Within a prompt, a turn that is not the user's."""
+
+    role: Literal["system", "assistant"]
+    text: str
+
+
+# What a prompt is made of. Text and pictures that follow each other are one turn of the user's.
+Part = str | Picture | Message
+
+
+@dataclass(frozen=True, slots=True)
 class Question:
     id: str
     picture: Picture
@@ -34,3 +47,11 @@ class Question:
     question: str
     answer: str
     negatives: tuple[str, ...]
+
+    @property
+    def pictures(self) -> tuple[Picture, ...]:
+        return (self.picture,)
+
+    def parts(self, text: str | None = None) -> tuple[Part, ...]:
+        """The whole prompt, with `text` in place of the question's own words."""
+        return (self.picture, text or self.question)

@@ -39,7 +39,7 @@ Exchange = list[Conversation]
 
 def training_row(question: Question) -> Continuations:
     """The right answer comes first."""
-    prompt = Prompt(question.id, (question.picture, question.question))
+    prompt = Prompt(question.id, question.parts())
     return Continuations(prompt, (question.answer, *question.negatives))
 
 

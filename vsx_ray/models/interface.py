@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from vsx_ray.data.record import Picture
+from vsx_ray.data.record import Part, Picture
 from vsx_ray.storage import Location
 
 # How APIs say that the token limit ended a reply.
@@ -13,10 +13,10 @@ OUT_OF_TOKENS = ("length", "max_tokens", "model_length")
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    """One user turn: text and pictures in order. `id` names it in error messages."""
+    """A conversation that ends with the user's turn. `id` names it in error messages."""
 
     id: str
-    parts: tuple[str | Picture, ...]
+    parts: tuple[Part, ...]
 
     @property
     def pictures(self) -> tuple[Picture, ...]:
