@@ -39,7 +39,7 @@ def lines(*records):
 
 
 def content_of(questions):
-    return [(question.id, question.picture.key, *astuple(question)[2:]) for question in questions]
+    return [(question.id, question.image_key, *astuple(question)[2:7]) for question in questions]
 
 
 @pytest.fixture
@@ -135,7 +135,7 @@ def test_an_undeclared_sensor_has_one_name(write, image_store):
 def test_decimals_and_markup_stay_as_written(write, image_store):
     record = FIRST | {"question": "<b>Is a < b?</b>", "answer": "2.0", "negatives": ["-2.0", "2.5"]}
     (question,) = read_questions(write(lines(record)), image_store)
-    assert astuple(question)[4:] == ("<b>Is a < b?</b>", "2.0", ("-2.0", "2.5"))
+    assert astuple(question)[4:7] == ("<b>Is a < b?</b>", "2.0", ("-2.0", "2.5"))
 
 
 @pytest.mark.parametrize("cell", ['["a, b", "c"]', "['a, b', 'c']", "['a, b'\n 'c']", "a, b|c", "a, b\nc"])

@@ -14,15 +14,17 @@ from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.leaks import lookalike_groups
 from vsx_ray.data.record import Question
 from vsx_ray.errors import VsxError, some
+from vsx_ray.identity import part_content
 from vsx_ray.storage import identity
 
-# All the questions about one image.
+# All the questions about one image, or about one set of images that are shown together.
 Example = tuple[Question, ...]
 
 
 def content(question: Question) -> list[str]:
     """What of a question reaches the model."""
-    return [question.picture.key, question.question, question.answer, *question.negatives]
+    earlier = f" {identity(list(map(part_content, question.history)))}" if question.history else ""
+    return [question.image_key + earlier, question.question, question.answer, *question.negatives]
 
 
 def hold_out(
@@ -35,7 +37,7 @@ def hold_out(
     """
     sensors_of: dict[str, set[str]] = defaultdict(set)
     for question in questions:
-        sensors_of[question.picture.key].add(question.sensor)
+        sensors_of[question.image_key].add(question.sensor)
     groups = {
         group: Counter(sensor for key in group for sensor in sensors_of[key])
         for group in sorted(
@@ -69,23 +71,27 @@ def hold_out(
         held.update(groups[smallest])
         keys |= smallest
     return (
-        [question for question in questions if question.picture.key not in keys],
-        [question for question in questions if question.picture.key in keys],
+        [question for question in questions if question.image_key not in keys],
+        [question for question in questions if question.image_key in keys],
     )
 
 
 def _inseparable(questions: Sequence[Question], image_store: ImageStore) -> set[frozenset[str]]:
-    """Picture keys in groups: look-alikes, and one file under several display rules."""
-    pictures = [question.picture for question in questions]
+    """Image keys in groups, joined by a shared picture, by look-alikes and by one file under several rules."""
+    pictures = [picture for question in questions for picture in question.pictures]
     by_file: dict[str, set[str]] = defaultdict(set)
     for picture in pictures:
         by_file[picture.content or picture.key].add(picture.key)
     joined = DisjointSet(picture.key for picture in pictures)
     lookalikes = ({picture.key for picture in group} for group in lookalike_groups(image_store, pictures))
-    for first, *others in (*lookalikes, *by_file.values()):
+    shown_together = ({picture.key for picture in question.pictures} for question in questions)
+    for first, *others in (*lookalikes, *by_file.values(), *shown_together):
         for other in others:
             joined.merge(first, other)
-    return set(map(frozenset, joined.subsets()))
+    groups: dict[str, set[str]] = defaultdict(set)
+    for question in questions:
+        groups[joined[question.picture.key]].add(question.image_key)
+    return set(map(frozenset, groups.values()))
 
 
 def sample(
@@ -94,7 +100,7 @@ def sample(
     """n images of each sensor with all their questions, each with k negatives."""
     sensors: dict[str, dict[str, list[Question]]] = defaultdict(lambda: defaultdict(list))
     for question in questions:
-        sensors[question.sensor][question.picture.key].append(question)
+        sensors[question.sensor][question.image_key].append(question)
     if few := [f"{name} has {len(images)}" for name, images in sensors.items() if n and len(images) < n]:
         left = " once train.validation is held out" if after_hold_out else ""
         raise VsxError(f"train.n is {n} images per sensor, but {some(few)}{left}. Lower n or add images.")
@@ -113,7 +119,7 @@ def sample(
 
 def _with_negatives(question: Question, k: int, seed: int) -> Question:
     def rank(negative: str) -> str:
-        return identity([seed, question.picture.key, question.question, negative])
+        return identity([seed, question.image_key, question.question, negative])
 
     return replace(question, negatives=tuple(sorted(question.negatives, key=rank)[:k]))
 
@@ -122,7 +128,7 @@ def batches(examples: Sequence[Example], batch_size: int, epochs: int, seed: int
     """The examples of each optimiser step, by index. An epoch's last batch may be short."""
     steps = []
     for epoch in range(epochs):
-        ranks = [identity(["order", seed, epoch, example[0].picture.key]) for example in examples]
+        ranks = [identity(["order", seed, epoch, example[0].image_key]) for example in examples]
         order = sorted(range(len(examples)), key=ranks.__getitem__)
         steps += [order[start : start + batch_size] for start in range(0, len(order), batch_size)]
     return steps

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from string import ascii_uppercase as LETTERS
 from typing import Literal
 
-from vsx_ray.data.record import Picture
+from vsx_ray.data.record import NO_TASK, Part, Picture, Turn, arranged
 from vsx_ray.storage import identity
 
 LETTER_INSTRUCTION = "Answer with the option's letter from the given choices directly."
@@ -30,12 +30,14 @@ class Item:
     # The prompt's text before, between and after the options; a single piece is the whole prompt.
     frame: tuple[str, ...] = ()
     sensor: str = "rgb"
-    task: str = "unspecified"
+    task: str = NO_TASK
     # Rows with the same unit are passes of one question, which is right only if all of them are.
     unit: str = ""
     # Questions with the same group are scored together, and kept or dropped together.
     group: str = ""
     pictures: tuple[Picture, ...] = ()
+    # The turns before the question. None in a published layout, whose text holds no marks for pictures.
+    history: tuple[Turn, ...] | None = None
     # The file's id for this row, where an earlier row has it too and `id` was made up to tell them apart.
     repeated_id: str = ""
 
@@ -65,6 +67,12 @@ class Item:
     def prompt(self) -> str:
         shown = self.options if self.shows_options else ()
         return "".join(piece + option for piece, option in zip_longest(self.frame, shown, fillvalue=""))
+
+    def parts(self, text: str, pictures: Sequence[Picture], text_first: bool = False) -> tuple[Part, ...]:
+        """The whole prompt. `text` is `question` or `prompt`, and `pictures` are its own or stand-ins."""
+        if self.history is None:
+            return (text, *pictures) if text_first else (*pictures, text)
+        return arranged((*self.history, text), pictures, text_first)
 
 
 def lettered(before: str, options: Sequence[str], after: str) -> tuple[str, ...]:

@@ -127,7 +127,7 @@ def _candidates(forms: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
 def _request(item: Item, settings: EvalSettings, blank: Picture | None) -> Request:
     pictures = tuple(blank or picture for picture in item.pictures)
     text = item.question if settings.protocol == "text" else item.prompt
-    prompt = Prompt(item.id, (*pictures, text) if settings.order == "image_first" else (text, *pictures))
+    prompt = Prompt(item.id, item.parts(text, pictures, text_first=settings.order == "text_first"))
     if settings.protocol == "generate":
         return Request(item.id, prompt, max_new_tokens=settings.max_new_tokens)
     candidates = _candidates(_forms(item, settings.protocol))

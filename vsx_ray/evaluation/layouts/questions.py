@@ -41,7 +41,8 @@ def from_question(question: Question, seed: int) -> Item:
         frame=lettered(question.question, options, f"\n{LETTER_INSTRUCTION}"),
         sensor=question.sensor,
         task=question.task,
-        pictures=(question.picture,),
+        pictures=question.pictures,
+        history=question.history,
     )
 
 
