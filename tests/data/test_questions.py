@@ -54,7 +54,7 @@ def write(folder):
 @pytest.fixture
 def clean(write, image_store):
     questions = read_questions(write(lines(FIRST, SECOND), "clean.jsonl"), image_store)
-    assert astuple(questions[1])[2:] == ("xray", "description", "A café?", "None", ("NA", "Yes"))
+    assert astuple(questions[1])[2:7] == ("xray", "description", "A café?", "None", ("NA", "Yes"))
     return content_of(questions)
 
 
