@@ -1,6 +1,7 @@
-"""The `page` fixture: a real browser. Import it into a test module or a conftest."""
+"""A real browser. Import `page` into a test module, or `browser` where many tests can share one."""
 
 import shutil
+from contextlib import contextmanager
 
 import pytest
 
@@ -15,14 +16,27 @@ QUIET = [
 ]
 
 
-@pytest.fixture
-def page():
-    """A Playwright page in headless Chromium that can resolve no host but this one."""
+@contextmanager
+def chromium():
+    """Headless Chromium that can resolve no host but this one."""
     playwright = pytest.importorskip("playwright.sync_api", reason="needs the playwright package")
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if program is None:
         pytest.skip("needs chromium on PATH")
     with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium, args=QUIET)
-        yield browser.new_page(viewport={"width": 1440, "height": 900})
-        browser.close()
+        started = driver.chromium.launch(executable_path=program, args=QUIET)
+        yield started
+        started.close()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    # Not for the session: Playwright keeps an event loop running, beside which `asyncio.run` fails.
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def page():
+    with chromium() as started:
+        yield started.new_page(viewport={"width": 1440, "height": 900})
