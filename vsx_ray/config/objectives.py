@@ -8,6 +8,8 @@ from vsx_ray.config.plugins import Registry
 from vsx_ray.config.section import Section
 
 BASE = "base"
+# Stands for the objective of a cell whose adapter was trained elsewhere, and is only evaluated.
+ADAPTER = "adapter"
 
 
 @dataclass(frozen=True)

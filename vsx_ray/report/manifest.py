@@ -56,6 +56,8 @@ class CellInfo(BaseModel, validate_assignment=True):
     devices: list[str] = []
     # The searched keys, dotted, with the values of the winning trial.
     chosen: dict[str, Any] = {}
+    # In a comparison of sweeps: the one that this cell comes from, unless it is a base that several share.
+    sweep: str | None = None
 
 
 class TrialInfo(BaseModel):
@@ -90,6 +92,8 @@ class Manifest(BaseModel, hide_input_in_errors=True):
     name: str
     output: str
     command: str = ""
+    # What the relative paths in `settings` start from.
+    working_folder: str | None = None
     settings: dict[str, Any] = {}
     report: ReportSettings = ReportSettings()
     versions: dict[str, str] = {}
@@ -99,6 +103,8 @@ class Manifest(BaseModel, hide_input_in_errors=True):
     cells: list[CellInfo] = []
     search: SearchSettings | None = None
     trials: list[TrialInfo] = []
+    # In a comparison of sweeps: their folders.
+    compared: list[str] = []
 
     @model_validator(mode="after")
     def _drop_secrets(self) -> Self:
