@@ -11,7 +11,8 @@ TOWER = seeded.TOWER | {"model_type": "clip_vision_model", "image_size": SIDE, "
 # The real template was not to be had. Both the authors' code and ours take whichever the checkpoint has.
 TEMPLATE = (
     "{{ bos_token }}[INST] {{ messages[0].content }}\n\n{{ messages[1].content }} [/INST]"
-    "{% if messages[2] %} {{ messages[2].content }}{{ eos_token }}{% endif %}"
+    "{% for turn in messages[2:] %}{% if turn.role == 'user' %}[INST] {{ turn.content }} [/INST]"
+    "{% else %} {{ turn.content }}{{ eos_token }}{% endif %}{% endfor %}"
 )
 
 

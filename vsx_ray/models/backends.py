@@ -10,7 +10,7 @@ def open_model(settings: ModelSettings, cache: Location | None = None) -> Model:
     if settings.endpoint:
         from vsx_ray.models.served import ServedModel
 
-        return ServedModel(settings.name, settings.endpoint, cache, settings.revision)
+        return ServedModel(settings.name, settings.endpoint, cache, settings.revision, settings.system_prompt)
     from vsx_ray.models.local import load_model
 
     return load_model(settings, cache)

@@ -10,12 +10,14 @@ import torch
 from PIL import Image
 
 from vsx_ray.data.images import render
-from vsx_ray.data.record import Picture, Question
+from vsx_ray.data.record import Message, Picture, Question
 from vsx_ray.data.staging import staged_if_present
 from vsx_ray.errors import VsxError
 from vsx_ray.models.families.base import Family
 from vsx_ray.models.interface import Completion, Continuations, Prompt
+from vsx_ray.models.rendering import Renderer
 from vsx_ray.models.trie import Ints, common_prefix
+from vsx_ray.models.turns import with_system_prompt
 from vsx_ray.storage import Location
 
 # Private-use characters, to find where the template puts an answer.
@@ -44,23 +46,34 @@ def training_row(question: Question) -> Continuations:
 
 
 class Chat:
-    def __init__(self, family: Family, options: dict[str, Any], cache: Location | None) -> None:
+    def __init__(
+        self,
+        family: Family,
+        options: dict[str, Any],
+        cache: Location | None,
+        system_prompt: str | None = None,
+    ) -> None:
         self._family, self.options, self._cache = family, options, cache
         self._tokenizer = tokenizer = family.processor.tokenizer
         self.stop_tokens = family.stop_tokens()
         reserved = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
         reserved.add(str(getattr(family.processor, "image_token", "")))
         self._reserved = re.compile("|".join(map(re.escape, sorted(reserved - {""} | {_ANSWER}))))
+        self._renderer, self._system_prompt = Renderer(family), system_prompt
+        if found := self._reserved.search(system_prompt or ""):
+            raise VsxError(
+                f"model.system_prompt: {found[0]} is one of this model's control tokens. Reword it."
+            )
 
     def opening(self, prompt: Prompt) -> Conversation:
         """The prompt alone, ready for a reply."""
         self._refuse_control_tokens(prompt, ())
-        text = self._family.render(prompt.parts, None)
+        text = self._render(prompt, None)
         return Conversation(prompt, text, self._tokenise([text])[0])
 
     def exchange(self, item: Continuations) -> Exchange:
         self._refuse_control_tokens(item.prompt, item.answers)
-        head, tail = self._family.render(item.prompt.parts, _ANSWER).split(_ANSWER)
+        head, tail = self._render(item.prompt, _ANSWER).split(_ANSWER)
         # Some templates, such as LLaVA's, close a turn with nothing; generation stops at the first stop token.
         ending = (tail.rstrip() or self._tokenizer.decode(self.stop_tokens[:1])) if item.ends_turn else ""
         texts = [head + answer + ending for answer in item.answers]
@@ -91,6 +104,9 @@ class Chat:
         end = next((index for index, token in enumerate(reply) if token in self.stop_tokens), len(reply))
         return Completion(self._tokenizer.decode(reply[:end], skip_special_tokens=True), end == len(reply))
 
+    def _render(self, prompt: Prompt, answer: str | None) -> str:
+        return self._renderer.render(with_system_prompt(prompt.parts, self._system_prompt), answer)
+
     def _pixels(self, picture: Picture) -> Image.Image:
         return render(staged_if_present(picture, self._cache) if self._cache else picture)
 
@@ -113,7 +129,8 @@ class Chat:
         return [np.array(ids, dtype=np.int64) for ids in encoded["input_ids"]]
 
     def _refuse_control_tokens(self, prompt: Prompt, answers: Sequence[str]) -> None:
-        for text in (*prompt.parts, *answers):
+        for part in (*prompt.parts, *answers):
+            text = part.text if isinstance(part, Message) else part
             if isinstance(text, str) and (found := self._reserved.search(text)):
                 raise VsxError(
                     f"{prompt.id}: {found[0]} is one of this model's control tokens. Reword the row."

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -26,7 +27,7 @@ from vsx_ray.models.loading import dequantise, load_processor, load_weights
 from vsx_ray.models.memory import halving, has_free, usable_memory
 from vsx_ray.models.path import ModelPath
 from vsx_ray.models.plain import PlainPath
-from vsx_ray.models.probe import reason_for_plain_path
+from vsx_ray.models.probe import lays_out_pictures_apart, reason_for_plain_path
 from vsx_ray.models.source import Source, resolve
 from vsx_ray.storage import Location
 
@@ -54,7 +55,7 @@ class LocalModel:
         )
         self.memory = usable_memory(model.device)
         self.family = source.family(model, processor)
-        self.chat = Chat(self.family, options, cache)
+        self.chat = Chat(self.family, options, cache, source.settings.system_prompt)
         folder = source.feature_folder(cache, type(self.family), self.arithmetic) if cache else None
         if self.family.has_fast_path and source.settings.fast_path:
             attention.install(model)
@@ -114,7 +115,8 @@ class LocalModel:
         memo = self.source.verdict_file(cache, type(self.family), self.arithmetic) if cache else None
         if memo and (verdict := memo.read_cached_record()):
             return verdict["plain_reason"]
-        found = reason_for_plain_path(self.family, self.chat)
+        # Without the system prompt, since the verdict serves every one.
+        found = reason_for_plain_path(self.family, Chat(self.family, self.chat.options, None))
         if memo:
             memo.write_record({"plain_reason": found})
         return found
@@ -171,16 +173,22 @@ class LocalModel:
 
     def training_bytes(self, exchanges: Sequence[Exchange], train: TrainSettings, recompute: bool) -> float:
         """This worker's planned peak with these in one training pass, to be held against `memory`."""
-        return self.footprint.training(self.path.size(exchanges, train), train, recompute)
+        return self.footprint.training(self.path_for(exchanges).size(exchanges, train), train, recompute)
 
-    def _path_for(self, prompts: Sequence[Prompt]) -> ModelPath:
-        has_several = any(len(prompt.pictures) > 1 for prompt in prompts)
-        return self.plain if has_several and not self.family.encodes_pictures_apart else self.path
+    def path_for(self, exchanges: Sequence[Exchange]) -> ModelPath:
+        """`path`, unless a prompt has several pictures and this model then reads each in another way."""
+        if self.path is self.plain or all(len(exchange[0].prompt.pictures) < 2 for exchange in exchanges):
+            return self.path
+        return self.path if self._reads_pictures_apart else self.plain
+
+    @cached_property
+    def _reads_pictures_apart(self) -> bool:
+        return self.family.encodes_pictures_apart and lays_out_pictures_apart(self.family, self.chat)
 
     @torch.no_grad()
     def likelihoods(self, batch: Sequence[Continuations]) -> list[list[Likelihood]]:
         exchanges = [self.chat.exchange(item) for item in batch]
-        path = self._path_for([item.prompt for item in batch])
+        path = self.path_for(exchanges)
         path.refuse_overlong(exchanges, self.source.settings.max_tokens)
 
         def fits(part: Sequence[Exchange]) -> bool:
@@ -201,7 +209,7 @@ class LocalModel:
     @torch.no_grad()
     def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[Completion]:
         openings = [[self.chat.opening(prompt)] for prompt in prompts]
-        path = self._path_for(prompts) if decoding.reproduces(self.model.generation_config) else self.plain
+        path = self.path_for(openings) if decoding.reproduces(self.model.generation_config) else self.plain
         path.refuse_overlong(openings, self.source.settings.max_tokens, max_new_tokens)
 
         def fit(passes: Sequence[Sequence[Exchange]]) -> bool:

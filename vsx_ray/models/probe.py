@@ -39,6 +39,17 @@ def reason_for_plain_path(family: Family, chat: Chat) -> str | None:
         return f"the probe failed with {error!r}"
 
 
+def lays_out_pictures_apart(family: Family, chat: Chat) -> bool:
+    """Whether the processor gives each of two pictures the tokens that it has alone. No weights are run."""
+    features = Features(family, chat, None)
+    features.live = True  # so that it only describes a picture
+    with tempfile.TemporaryDirectory() as folder:
+        picture = _picture(folder)
+        opening = chat.opening(Prompt("probe", (picture, picture, "Do they differ?")))
+        ours = FastPath(family, chat, features).tokens(opening)
+        return ours.tolist() == chat.inputs([opening])["input_ids"][0].tolist()
+
+
 def _picture(folder: str) -> Picture:
     file = Location.of(folder) / "probe.png"
     pixels = np.random.default_rng(0).integers(0, 256, (6, 9, 3), dtype=np.uint8)

@@ -67,13 +67,15 @@ class _Reader:
         skeleton = load_skeleton(source)
         processor, self._options = load_processor(source)
         self._family, self._image_store = source.family(skeleton, processor), image_store
-        self._chat = Chat(self._family, self._options, None)
+        self._chat = Chat(self._family, self._options, None, source.settings.system_prompt)
         self.path = PlainPath(self._family, self._chat)
         self._by_size: dict[tuple[int, int], Picture] = {}
         self._by_tiling: dict[Hashable, Picture] = {}
 
     def exchange(self, row: Continuations) -> Exchange:
-        parts = tuple(part if isinstance(part, str) else self._stand_in(part) for part in row.prompt.parts)
+        parts = tuple(
+            self._stand_in(part) if isinstance(part, Picture) else part for part in row.prompt.parts
+        )
         prompt = replace(row.prompt, parts=parts)
         try:
             exchange = (

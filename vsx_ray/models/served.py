@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -14,10 +15,11 @@ import openai
 from vsx_ray.config.endpoint import Endpoint
 from vsx_ray.data.cells import well_formed
 from vsx_ray.data.images import render
-from vsx_ray.data.record import Picture
+from vsx_ray.data.record import Message, Picture
 from vsx_ray.errors import VsxError
 from vsx_ray.identity import served_reply_key
 from vsx_ray.models.interface import OUT_OF_TOKENS, Completion, Continuations, Likelihood, Prompt
+from vsx_ray.models.turns import UserTurn, turns_of, with_system_prompt
 from vsx_ray.storage import Location
 
 # Stands for a reply that the provider withheld. No reader takes it for an answer.
@@ -30,10 +32,16 @@ _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-
 
 class ServedModel:
     def __init__(
-        self, name: str, endpoint: Endpoint, cache: Location | None, revision: str | None = None
+        self,
+        name: str,
+        endpoint: Endpoint,
+        cache: Location | None,
+        revision: str | None = None,
+        system_prompt: str | None = None,
     ) -> None:
         """`revision` is the user's own label for the weights behind the name. A new one asks again."""
         self.name, self.endpoint, self.revision = name, endpoint, revision
+        self._system_prompt = system_prompt
         self._replies = cache / "replies" if cache else None
         self._takes_temperature = True
 
@@ -43,6 +51,7 @@ class ServedModel:
 
     def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[Completion]:
         """Raises VsxError once a request has used up its retries. The replies so far stay cached."""
+        prompts = [replace(one, parts=with_system_prompt(one.parts, self._system_prompt)) for one in prompts]
         keys = [
             served_reply_key(self.name, self.revision, self.endpoint, one, max_new_tokens) for one in prompts
         ]
@@ -92,11 +101,11 @@ class ServedModel:
     def _ask(self, client: openai.OpenAI, prompt: Prompt, max_new_tokens: int) -> Completion:
         # OpenAI's newer models refuse the old name, and some other servers ignore the new one.
         limit = "max_completion_tokens" if self.endpoint.provider == "openai" else "max_tokens"
-        message = {"role": "user", "content": [self._content(part) for part in prompt.parts]}
+        messages = [self._message(turn) for turn in turns_of(prompt.parts)]
         for attempt in range(1 + min(self.endpoint.retries, _EMPTY_RETRIES)):
             time.sleep(attempt / 2)
             try:
-                response, sampled = self._send(client, {"messages": [message], limit: max_new_tokens})
+                response, sampled = self._send(client, {"messages": messages, limit: max_new_tokens})
             except (openai.OpenAIError, ValueError) as error:
                 if getattr(error, "code", None) in _REFUSAL_CODES:
                     return Completion(REFUSED)
@@ -117,6 +126,12 @@ class ServedModel:
                 prompt, "the reply was empty. To count that as wrong, set model.endpoint.accept_empty"
             )
         return Completion("", sampled=sampled)
+
+    def _message(self, turn: UserTurn | Message) -> dict[str, Any]:
+        # As a string, since not every server takes a list of parts from another role.
+        if isinstance(turn, Message):
+            return {"role": turn.role, "content": turn.text}
+        return {"role": "user", "content": [self._content(part) for part in turn.parts]}
 
     def _content(self, part: str | Picture) -> dict[str, Any]:
         if isinstance(part, str):

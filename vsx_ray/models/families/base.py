@@ -1,19 +1,30 @@
 """How an ordinary image-text-to-text model is loaded, prompted and encoded. Families override what differs."""
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from jinja2 import TemplateError
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
-from vsx_ray.data.record import Picture
+from vsx_ray.data.record import Message, Part
 from vsx_ray.errors import VsxError
 from vsx_ray.models.source import Source
 from vsx_ray.models.trie import Ints
+from vsx_ray.models.turns import UserTurn, turns_of
+
+# What a chat template, or a plugin's `render`, raises for turns that it was not written for.
+TEMPLATE_ERRORS = (TemplateError, TypeError, ValueError, AttributeError, LookupError)
+
+
+def marker(number: int) -> str:
+    """Text to look for in a template's output. Printed as part of a list or as JSON, it no longer matches."""
+    return f'\ue000"{number}\ue001'
 
 
 class Family:
@@ -87,22 +98,36 @@ class Family:
     def __init__(self, model: Any, processor: Any) -> None:
         self.model, self.processor = model, processor
 
-    def render(self, parts: Sequence[str | Picture], answer: str | None) -> str:
+    def render(self, parts: Sequence[Part], answer: str | None) -> str:
         """The conversation as text. Without an answer, it ends where the reply would start."""
         if not self.processor.chat_template:
             raise VsxError(f"{self.model.name_or_path} has no chat template. Use an instruction-tuned model.")
-        content = [
-            {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"} for part in parts
-        ]
-        messages = [{"role": "user", "content": content}]
-        if answer is not None:
-            messages.append({"role": "assistant", "content": [{"type": "text", "text": answer}]})
+        messages = [self._message(turn) for turn in turns_of(parts, answer)]
         text = self.processor.apply_chat_template(
             messages, add_generation_prompt=answer is None, **self.template_options
         )
         if answer is not None and self.answers_follow_opening:
             return self.render(parts, None) + answer + text.rpartition(answer)[2]
         return text
+
+    def _message(self, turn: UserTurn | Message) -> dict[str, Any]:
+        if isinstance(turn, UserTurn):
+            return {"role": "user", "content": list(map(_content, turn.parts))}
+        return self.system_message(turn.text) if turn.role == "system" else _listed(turn)
+
+    def system_message(self, text: str) -> dict[str, Any]:
+        """A system turn in the form that the chat template reads."""
+        return _listed(Message("system", text)) if self._lists_system else {"role": "system", "content": text}
+
+    @cached_property
+    def _lists_system(self) -> bool:
+        """Whether the template reads a system turn as a list of parts. Some take only a string."""
+        asked = {"role": "user", "content": [_content("Hello.")]}
+        messages = [_listed(Message("system", marker(0))), asked]
+        try:
+            return marker(0) in self.processor.apply_chat_template(messages, **self.template_options)
+        except TEMPLATE_ERRORS:
+            return False
 
     def framed(self, text: str) -> str:
         """`text` with whatever the processor writes around a picture, if that can merge with its neighbours."""
@@ -185,3 +210,11 @@ class Family:
             self.model.get_output_embeddings(),
         }
         return [module for module in self.model.modules() if module not in others]
+
+
+def _content(part: Part) -> dict[str, str]:
+    return {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
+
+
+def _listed(message: Message) -> dict[str, Any]:
+    return {"role": message.role, "content": [_content(message.text)]}

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from vsx_ray.data.record import Picture
+from vsx_ray.data.record import Message, Part, Picture
 from vsx_ray.errors import VsxError
 from vsx_ray.models.families.base import Family
 from vsx_ray.models.trie import Ints
+from vsx_ray.models.turns import split_system, turns_of
 
 
 class Blip2(Family):
@@ -18,12 +19,17 @@ class Blip2(Family):
     def decoder(cls, model: Any) -> Any:
         return model.language_model.get_decoder()
 
-    def render(self, parts: Sequence[str | Picture], answer: str | None) -> str:
-        texts = [part for part in parts if isinstance(part, str)]
-        if len(parts) - len(texts) != 1:
+    def render(self, parts: Sequence[Part], answer: str | None) -> str:
+        if sum(isinstance(part, Picture) for part in parts) != 1:
             raise VsxError("BLIP-2 takes exactly one picture per question.")
-        prompt = f"Question: {' '.join(texts)} Answer:"
-        return prompt if answer is None else f"{prompt} {answer}"
+        system, rest = split_system(parts)
+        dialogue = " ".join(
+            turn.text
+            if isinstance(turn, Message)
+            else f"Question: {' '.join(part for part in turn.parts if isinstance(part, str))} Answer:"
+            for turn in turns_of(rest, answer)
+        )
+        return f"{system}\n{dialogue}" if system else dialogue
 
     def arrange(self, images: list[list[Any]]) -> list[Any]:
         return [image for (image,) in images]

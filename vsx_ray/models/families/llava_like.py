@@ -13,9 +13,10 @@ from PIL import Image
 from torch import Tensor
 from transformers import BatchFeature
 
-from vsx_ray.data.record import Picture
+from vsx_ray.data.record import Message, Part
 from vsx_ray.models.families.base import Family
 from vsx_ray.models.source import Source
+from vsx_ray.models.turns import UserTurn, turns_of
 
 # No text becomes this token, so it can hold the places of a picture's features without a new embedding.
 IMAGE_TOKEN = "<unk>"
@@ -31,8 +32,15 @@ def read_json(source: Source, name: str) -> dict[str, Any]:
     return json.loads(source.file(name).read_bytes())
 
 
-def user_turn(parts: Sequence[str | Picture]) -> dict[str, str]:
-    lines = [part if isinstance(part, str) else IMAGE_TOKEN for part in parts]
+def text_messages(parts: Sequence[Part], answer: str | None = None) -> list[dict[str, str]]:
+    """For a language model's template, which knows nothing of pictures."""
+    return list(map(_text_message, turns_of(parts, answer)))
+
+
+def _text_message(turn: UserTurn | Message) -> dict[str, str]:
+    if isinstance(turn, Message):
+        return {"role": turn.role, "content": turn.text}
+    lines = [part if isinstance(part, str) else IMAGE_TOKEN for part in turn.parts]
     return {"role": "user", "content": "\n".join(lines)}
 
 

@@ -20,7 +20,7 @@ from transformers import (
 )
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
-from vsx_ray.data.record import Picture
+from vsx_ray.data.record import Part
 from vsx_ray.errors import VsxError
 from vsx_ray.models.families.llava_like import (
     IMAGE_TOKEN,
@@ -28,7 +28,7 @@ from vsx_ray.models.families.llava_like import (
     Processor,
     language_config,
     read_json,
-    user_turn,
+    text_messages,
 )
 from vsx_ray.models.source import Source
 
@@ -256,12 +256,12 @@ class MiniCPM(LlavaLike):
         # The checkpoint's generation config has only the first.
         return self.processor.tokenizer.convert_tokens_to_ids([_END, _END_OF_TURN])
 
-    def render(self, parts: Sequence[str | Picture], answer: str | None) -> str:
+    def render(self, parts: Sequence[Part], answer: str | None) -> str:
         tokenizer = self.processor.tokenizer
         # The authors keep any start token that the tokenizer adds, although the template writes one too.
         start = tokenizer.decode(tokenizer.encode(""))
         # This template opens a reply after the last turn, whoever spoke it.
-        prompt = start + tokenizer.apply_chat_template([user_turn(parts)], tokenize=False)
+        prompt = start + tokenizer.apply_chat_template(text_messages(parts), tokenize=False)
         return prompt if answer is None else prompt + answer + _END_OF_TURN
 
     def tiling(self, width: int, height: int, options: dict[str, Any]) -> Hashable:

@@ -1,5 +1,6 @@
 """VideoLLaMA2-7B, from its original checkpoint. It sees a picture as a video in which nothing moves."""
 
+import re
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import Any, TypedDict
@@ -15,7 +16,7 @@ from transformers import (
     PreTrainedTokenizerFast,
 )
 
-from vsx_ray.data.record import Picture
+from vsx_ray.data.record import Message, Part
 from vsx_ray.errors import VsxError
 from vsx_ray.models.families.llava_like import (
     IMAGE_TOKEN,
@@ -23,19 +24,20 @@ from vsx_ray.models.families.llava_like import (
     Processor,
     language_config,
     read_json,
-    user_turn,
+    text_messages,
 )
 from vsx_ray.models.families.sentencepiece_file import merges_of, read_model
 from vsx_ray.models.source import Source
+from vsx_ray.models.turns import split_system
 
 # The authors' `mm_infer` sends this with every question, spaces and all.
 _SYSTEM = (
-    "<<SYS>>\nYou are a helpful, respectful and honest assistant. Always answer as helpfully as possible, "
+    "You are a helpful, respectful and honest assistant. Always answer as helpfully as possible, "
     "while being safe.  Your answers should not include any harmful, unethical, racist, sexist, toxic, "
     "dangerous, or illegal content. Please ensure that your responses are socially unbiased and positive in "
     "nature.\nIf a question does not make any sense, or is not factually coherent, explain why instead of "
     "answering something not correct. If you don't know the answer to a question, please don't share false "
-    "information.\n<</SYS>>"
+    "information."
 )
 # The checkpoint has this tower's weights, but only names it. LlavaConfig's default tower is the same one.
 _TOWER = "clip-vit-large-patch14-336"
@@ -192,16 +194,15 @@ class VideoLlama2(LlavaLike):
     def load_processor(cls, source: Source) -> Any:
         return VideoLlama2Processor(source, cls.load_config(source))
 
-    def render(self, parts: Sequence[str | Picture], answer: str | None) -> str:
-        turns = [{"role": "system", "content": _SYSTEM}, user_turn(parts)]
-        if answer is not None:
-            turns.append({"role": "assistant", "content": answer})
+    def render(self, parts: Sequence[Part], answer: str | None) -> str:
+        system, rest = split_system(parts)
+        turns = text_messages([Message("system", f"<<SYS>>\n{system or _SYSTEM}\n<</SYS>>"), *rest], answer)
         text = self.processor.tokenizer.apply_chat_template(
             turns, tokenize=False, add_generation_prompt=answer is None
         )
         # The authors tokenise each side of a picture alone, and sentencepiece starts a text with a space.
         text = text.replace(IMAGE_TOKEN, f"{IMAGE_TOKEN} ")
-        return text.replace("<s>", "<s> ") if self.processor.spaces_after_start else text
+        return re.sub("<s>|</s>(?!$)", r"\g<0> ", text) if self.processor.spaces_after_start else text
 
     def tiling(self, width: int, height: int, options: dict[str, Any]) -> Hashable:
         return None  # every picture is cropped to one square
