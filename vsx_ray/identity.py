@@ -162,7 +162,8 @@ def features_key(source: _Source, family: type, arithmetic: str) -> str:
     """`arithmetic` names the device and the type that it computes in. The vision side is never quantised."""
     # A family's base classes, and the modules that prepare a picture for it.
     files = [getattr(sys.modules.get(one.__module__), "__file__", None) for one in family.__mro__]
-    files += [_MODEL_CODE / name for name in ("chat.py", "features.py", "loading.py", "precision.py")]
+    names = ("attention", "chat", "encoder", "features", "loading", "onednn", "precision")
+    files += [_MODEL_CODE / f"{name}.py" for name in names]
     files += sorted(_MODEL_CODE.glob("families/*.py"))
     code = [digest(Path(file).read_bytes()) for file in files if file]
     libraries = [version(name) for name in ("torch", "torchvision", "transformers", "pillow")]

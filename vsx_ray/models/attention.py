@@ -13,6 +13,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from vsx_ray.models import onednn
 from vsx_ray.models.footprint import SCORES_AT_ONCE
 from vsx_ray.models.visibility import Tiles, ancestor_blocks, ancestors
 
@@ -53,7 +54,9 @@ def attention(
         or not is_unfused(value.device, value.dtype)
     ):
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-    return matmul_attention(query, key, value, None, scale).transpose(1, 2).contiguous(), None
+    if torch.is_grad_enabled() or not onednn.is_available():
+        return matmul_attention(query, key, value, None, scale).transpose(1, 2).contiguous(), None
+    return onednn.attention(query * scale, key, value), None
 
 
 def tiled_attention(query: Tensor, key: Tensor, value: Tensor, tiles: Tiles, scale: float) -> Tensor:

@@ -1,25 +1,30 @@
 """Image features, encoded once and kept under a hash of the model, the preprocessing and the pixels."""
 
+import itertools
 import random
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 import safetensors.torch
-import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
 from vsx_ray.data.record import Picture
+from vsx_ray.models import encoder
 from vsx_ray.models.chat import Chat
+from vsx_ray.models.encoder import Entry, Inputs
 from vsx_ray.models.families.base import Family
-from vsx_ray.models.memory import halving
 from vsx_ray.models.source import feature_file
 from vsx_ray.models.transfer import to_device
 from vsx_ray.models.trie import Ints
 from vsx_ray.storage import FORMAT_VERSION, Location
 
+# Pictures encoded together, and pictures that threads read meanwhile. One picture keeps a CPU busy.
+_AT_ONCE = {"cpu": (1, 0), "cuda": (8, 8)}
 _PICTURES_IN_MEMORY = 64
 # A large picture's features take 50 MB or more with Qwen3-VL or LLaVA-OneVision.
 _BYTES_IN_MEMORY = 1e9
@@ -43,68 +48,95 @@ class Features:
             self._folders.insert(0, Location.of(tempfile.gettempdir()) / "vsx-features" / folder.name)
         self._known: dict[str, PictureTokens] = {}
         # From the least to the most recently used.
-        self._recent: dict[Picture, dict[str, Tensor]] = {}
+        self._recent: dict[Picture, Entry] = {}
 
     def encode_missing(
         self, pictures: Iterable[Picture], on_encoded: Callable[[], None] = lambda: None
     ) -> None:
         """Workers that need the same pictures share this work: each goes in its own order, and looks first."""
-        unseen = [picture for picture in set(pictures) if picture.key not in self._known]
-        random.SystemRandom().shuffle(unseen)
-        for picture in unseen if self._folders and not self.live else []:
-            if not feature_file(self._folders[-1], picture).exists():
-                self.tokens_of(picture)
-                on_encoded()
+        if self.live or not self._folders:
+            return
+        size, count = _AT_ONCE[self._family.model.device.type]
+        # What shares a batch moves the rounding, so the groups are the same for every worker.
+        unseen = sorted({one for one in pictures if one.key not in self._known}, key=lambda one: one.key)
+        groups = [unseen[start : start + size] for start in range(0, len(unseen), size)]
+        random.SystemRandom().shuffle(groups)
+        with ThreadPoolExecutor(max(count, 1)) as pool:
+            read = _ahead(pool, self._inputs_if_missing, itertools.chain(*groups), count)
+            for group in groups:
+                missing = {picture: inputs for picture in group if (inputs := next(read))}
+                encoded = dict(encoder.encode(self._family, missing))
+                for _ in pool.map(self._write, encoded, encoded.values()):
+                    on_encoded()
+                for picture, entry in encoded.items():
+                    self._keep(picture, entry)
 
     def tokens_of(self, picture: Picture) -> PictureTokens:
         if picture.key not in self._known:
-            (entry,) = halving(self._entries, [picture], lambda one: f"the image {one.file}")
-            self._known[picture.key] = PictureTokens(
-                entry["tokens"].numpy().astype(np.int64), entry["grid"].tolist()
-            )
+            if self.live:
+                self._note(picture, encoder.describe(self._family, self._chat.picture_inputs(picture)))
+            else:
+                self._stored(picture)
         return self._known[picture.key]
 
     def embeddings(self, picture: Picture) -> Tensor:
         if self.live:
-            return self._family.encode(self._chat.picture_inputs(picture))
+            return encoder.embed(self._family, [self._chat.picture_inputs(picture)])
         return to_device(self._stored(picture)["embeddings"], self._family.model.device)
 
-    def _entries(self, pictures: Sequence[Picture]) -> list[dict[str, Tensor]]:
-        if self.live:
-            return [self._describe(self._chat.picture_inputs(picture)) for picture in pictures]
-        return list(map(self._stored, pictures))
+    def _inputs_if_missing(self, picture: Picture) -> Inputs | None:
+        return (
+            None if feature_file(self._folders[-1], picture).exists() else self._chat.picture_inputs(picture)
+        )
 
-    def _describe(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        grid = torch.tensor(self._family.grid(inputs), dtype=torch.int64)
-        return {"tokens": inputs["input_ids"][0].cpu(), "grid": grid}
+    def _stored(self, picture: Picture) -> Entry:
+        entry = self._recent.pop(picture, None) or self._read_or_encode(picture)
+        self._keep(picture, entry)
+        return entry
 
-    def _stored(self, picture: Picture) -> dict[str, Tensor]:
+    def _note(self, picture: Picture, entry: Entry) -> None:
+        if picture.key not in self._known:
+            ids = entry["tokens"].numpy().astype(np.int64)
+            self._known[picture.key] = PictureTokens(ids, entry["grid"].tolist())
+
+    def _keep(self, picture: Picture, entry: Entry) -> None:
+        self._note(picture, entry)
         recent = self._recent
-        recent[picture] = entry = recent.pop(picture, None) or self._read_or_encode(picture)
+        recent[picture] = entry
         while (
             len(recent) > _PICTURES_IN_MEMORY
             or sum(one["embeddings"].nbytes for one in recent.values()) > _BYTES_IN_MEMORY
         ):
             del recent[next(iter(recent))]
-        return entry
 
-    def _read_or_encode(self, picture: Picture) -> dict[str, Tensor]:
+    def _read_or_encode(self, picture: Picture) -> Entry:
         lacking = []
         for folder in self._folders:
             try:
-                content = feature_file(folder, picture).read()
-                entry = safetensors.torch.load(content)
+                entry = safetensors.torch.load(feature_file(folder, picture).read())
                 break
             except (FileNotFoundError, SafetensorError):  # a damaged file is encoded again
                 lacking.append(folder)
         else:
-            inputs = self._chat.picture_inputs(picture)
-            # Without autocast, so that the features do not depend on who asked for them first.
-            with torch.no_grad(), torch.autocast(self._family.model.device.type, enabled=False):
-                entry = self._describe(inputs) | {
-                    "embeddings": self._family.encode(inputs).cpu().contiguous()
-                }
-            content = safetensors.torch.save(entry, {"format_version": str(FORMAT_VERSION)})
-        for folder in lacking:
-            feature_file(folder, picture).write(content)
+            ((_, entry),) = encoder.encode(self._family, {picture: self._chat.picture_inputs(picture)})
+        if lacking:
+            self._write(picture, entry, lacking)
         return entry
+
+    def _write(self, picture: Picture, entry: Entry, folders: Sequence[Location] = ()) -> None:
+        content = safetensors.torch.save(entry, {"format_version": str(FORMAT_VERSION)})
+        for folder in folders or self._folders:
+            feature_file(folder, picture).write(content)
+
+
+def _ahead(
+    pool: Executor, read: Callable[[Picture], Inputs | None], pictures: Iterable[Picture], count: int
+) -> Iterator[Inputs | None]:
+    """Each result in order, with `count` more under way. `Executor.map` would hold them all at once."""
+    started: deque[Future[Inputs | None]] = deque()
+    for picture in pictures:
+        started.append(pool.submit(read, picture))
+        if len(started) > count:
+            yield started.popleft().result()
+    while started:
+        yield started.popleft().result()

@@ -44,6 +44,8 @@ class Family:
     answers_follow_opening: ClassVar[bool] = False
     # Whether a picture has the same features whatever else a prompt shows. If not, several take the plain path.
     encodes_pictures_apart: ClassVar[bool] = True
+    # Whether `encode` takes the joined inputs of several pictures of one shape, and gives their rows in turn.
+    encodes_in_batches: ClassVar[bool] = False
     # Whether a picture's tokens also see its later tokens.
     two_way_pictures: ClassVar[bool] = False
     # Whether long tries may use FlexAttention, whose self-check covers only heads of the usual width.

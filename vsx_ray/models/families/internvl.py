@@ -14,6 +14,7 @@ IMAGE_BACKEND = "vsx_image_backend"
 
 class InternVL(Family):
     has_fast_path = True
+    encodes_in_batches = True
 
     @classmethod
     def load_processor(cls, source: Source) -> Any:

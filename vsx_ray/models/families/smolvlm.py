@@ -8,6 +8,7 @@ from vsx_ray.models.families.base import Family
 
 class SmolVLM(Family):
     has_fast_path = True
+    encodes_in_batches = True
     image_inputs = ("pixel_values", "pixel_attention_mask")
 
     def __init__(self, model: Any, processor: Any) -> None:
