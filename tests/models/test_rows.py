@@ -17,6 +17,7 @@ from vsx_ray.models import chat
 from vsx_ray.models.interface import Prompt
 from vsx_ray.models.rows import check_rows
 from vsx_ray.storage import Location
+from vsx_ray.training.formats import answer_row
 
 
 @pytest.fixture
@@ -46,9 +47,11 @@ def test_every_kind_of_bad_row_is_in_one_message_and_no_weight_is_read(
         request("marked-option", picture, "Where?", candidates=("A", "<end>")),
         request("sliver", picture_of(image_store, tmp_path, (900, 2)), "Where?"),
     ]
-    examples = [(questions[0], replace(questions[1], id="marked-negative", negatives=("<end>",)))]
+    trained = map(
+        answer_row, [questions[0], replace(questions[1], id="marked-negative", negatives=("<end>",))]
+    )
     with pytest.raises(VsxError) as caught:
-        check_rows(model, requests, examples, image_store)
+        check_rows(model, requests, trained, image_store)
     message = str(caught.value)
     assert all(f"{one.id} (" in message for one in requests[1:4])
     assert "marked-option, marked-negative: <end> is one of this model's control tokens" in message

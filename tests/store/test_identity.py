@@ -147,6 +147,7 @@ SETTINGS = [
     ("eval.blind=true", QUESTIONS, VALIDATED),
     ("eval.circular=true", QUESTIONS, ""),
     ("eval.order=text_first", QUESTIONS, ""),
+    ("eval.order=text_first", QUESTIONS | ADAPTER, "train.format=choices"),
     ("eval.reading=authors", SCORE, ""),
     (f"{B}.data=data/held.jsonl", QUESTIONS, WITH_FILE),
     (f"{B}.data=moved/test.jsonl", NOTHING, WITH_FILE),
@@ -249,6 +250,7 @@ FREE = [
     for change, expected, under in SETTINGS
     if not under
     and not change.startswith(("train.n", "train.data", "train.max_steps", "train.lora_alpha=64"))
+    if change != "train.format=choices"
     if change not in ("train.k=3", "train.objective=simpo", "train.keep=last", "train.lora_targets=[vision]")
     if not change.startswith("train.validation")
 ]

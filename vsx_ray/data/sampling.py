@@ -94,10 +94,20 @@ def _inseparable(questions: Sequence[Question], image_store: ImageStore) -> set[
     return set(map(frozenset, groups.values()))
 
 
+def scored_negatives(k: int | None, questions: Iterable[Question]) -> int:
+    """SFT has no k and learns nothing from a negative, but the curves of the paper's Fig. 6 need one to watch."""
+    return k or int(all(question.negatives for question in questions))
+
+
 def sample(
-    questions: Iterable[Question], n: int | None, k: int, seed: int, after_hold_out: bool = False
+    questions: Iterable[Question],
+    n: int | None,
+    k: int,
+    seed: int,
+    after_hold_out: bool = False,
+    keep_all: bool = False,
 ) -> list[Example]:
-    """n images of each sensor with all their questions, each with k negatives."""
+    """n images of each sensor with all their questions, each with k negatives. With `keep_all`, the rest follow."""
     sensors: dict[str, dict[str, list[Question]]] = defaultdict(lambda: defaultdict(list))
     for question in questions:
         sensors[question.sensor][question.image_key].append(question)
@@ -114,10 +124,13 @@ def sample(
         raise VsxError(
             f"train.k is {k}, but these rows have fewer negatives: {some(short)}. Lower k or add some."
         )
-    return [tuple(sorted((_with_negatives(one, k, seed) for one in group), key=content)) for group in chosen]
+    kept = None if keep_all else k
+    return [
+        tuple(sorted((_with_negatives(one, kept, seed) for one in group), key=content)) for group in chosen
+    ]
 
 
-def _with_negatives(question: Question, k: int, seed: int) -> Question:
+def _with_negatives(question: Question, k: int | None, seed: int) -> Question:
     def rank(negative: str) -> str:
         return identity([seed, question.image_key, question.question, negative])
 

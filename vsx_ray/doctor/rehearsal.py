@@ -45,7 +45,7 @@ class Rehearsal:
 
     @property
     def pictures(self) -> list[Picture]:
-        trained_on = [example[0].picture for example in self.job.examples] if self.job else []
+        trained_on = self.job.pictures if self.job else []
         return list(
             dict.fromkeys([*trained_on, *(one for each in self.requests for one in each.prompt.pictures)])
         )
@@ -113,7 +113,7 @@ def worker_seconds(cells: Sequence[CellPlan], rehearsal: Rehearsal, timings: Tim
     for one in cells:
         if one.training and (one.cell.search or not one.is_trained()):
             seconds += training(one.training)
-            pictures |= {example[0].picture for example in one.training.examples}
+            pictures.update(one.training.pictures)
         if one.training and (search := one.cell.search) and one.cell.point not in searched:
             searched.add(one.cell.point)
             share = _ASHA_SHARE if search.scheduler == "asha" else 1

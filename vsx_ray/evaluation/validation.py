@@ -29,6 +29,8 @@ class Validation:
 
     questions: list[Question]
     settings: EvalSettings
+    # `train.format`. The loss is that of the answers as they are trained: under `choices`, the right letters.
+    format: str = "answer"
 
     def __post_init__(self) -> None:
         if not self.questions:
@@ -41,19 +43,18 @@ class Validation:
 
     @property
     def pictures(self) -> list[Picture]:
-        return list(dict.fromkeys(question.picture for question in self.questions))
+        return list(dict.fromkeys(one for question in self.questions for one in question.pictures))
 
     @property
     def requests(self) -> list[Request]:
         """Everything that one validation asks of the model."""
-        return self._graded if self.settings.protocol == "text" else self._graded + self._scored
+        return self._graded if self._is_one_pass else self._graded + self._scored
 
     def content(self) -> dict[str, Any]:
         """All that determines the figures. Neither row order nor ids are in it, but for the options' order."""
-        rows = {question.id: question for question in self.questions}
         return {
             "requests": [request_key(request) for request in self.requests],
-            "answers": [rows[request.id].answer for request in self._scored],
+            "answers": [self._right[request.id] for request in self._scored],
             "protocol": self.settings.protocol,
             "reading": self.settings.reading if self.settings.protocol == "generate" else None,
         }
@@ -61,12 +62,11 @@ class Validation:
     def measure(self, model: Model) -> dict[str, float]:
         """A question file's headline accuracy, and the mean over questions of the SFT term."""
         replies = scored = answer(model, self._graded)
-        if self.settings.protocol != "text":
+        if not self._is_one_pass:
             scored = answer(model, self._scored)
         graded = grade(self._benchmark, self.settings, {reply.id: reply for reply in replies})
-        right = {question.id: question.answer for question in self.questions}
         loss = fmean(
-            -reply.scores[request.candidates.index(right[request.id])]
+            -reply.scores[request.candidates.index(self._right[request.id])]
             for request, reply in zip(self._scored, scored, strict=True)
         )
         return {ACCURACY: headline(self._benchmark.layout, graded)["score"], LOSS: loss}
@@ -88,17 +88,31 @@ class Validation:
     @cached_property
     def _scored(self) -> list[Request]:
         """One request for each question, with the right answer among its candidates."""
-        if self.settings.protocol == "text":
+        if self._is_one_pass:
             return self._graded
-        right = {question.id: question.answer for question in self.questions}
-        asked = requests(self._benchmark, self.settings.model_copy(update={"protocol": "text"}))
-        return self._in_order([replace(one, candidates=(right[one.id],)) for one in asked])
+        as_trained = {"protocol": "letter" if self.format == "choices" else "text", "circular": False}
+        asked = requests(self._benchmark, self.settings.model_copy(update=as_trained))
+        return self._in_order(
+            [replace(one, candidates=(self._right[one.id],), whole_answers=True) for one in asked]
+        )
+
+    @property
+    def _is_one_pass(self) -> bool:
+        """Whether the requests that give the accuracy give the loss too."""
+        return self.settings.protocol == "text" and self.format == "answer"
+
+    @cached_property
+    def _right(self) -> dict[str, str]:
+        """By question, the answer whose likelihood is the loss."""
+        return {
+            question.id: item.answer if self.format == "choices" and question.negatives else question.answer
+            for question, item in zip(self.questions, self._benchmark.items, strict=True)
+        }
 
     def _in_order(self, asked: Sequence[Request]) -> list[Request]:
         """By picture and then by content, since the order decides what shares a pass, and so the rounding."""
-        right = {question.id: question.answer for question in self.questions}
         return sorted(
-            asked, key=lambda one: (one.prompt.pictures[0].key, request_key(one), right.get(one.id, ""))
+            asked, key=lambda one: (one.prompt.pictures[0].key, request_key(one), self._right.get(one.id, ""))
         )
 
 

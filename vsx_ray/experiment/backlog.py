@@ -58,7 +58,7 @@ class Backlog:
             picture for each in evaluations for one in each.requests for picture in one.prompt.pictures
         }
         for job in filter(None, (one.training for one in cells)):
-            pictures.update(example[0].picture for example in job.examples)
+            pictures.update(job.pictures)
             pictures.update(job.validation.pictures if job.validation else ())
         return pictures
 

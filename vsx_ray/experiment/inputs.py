@@ -15,7 +15,7 @@ from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.leaks import find_leaks, lookalike_groups
 from vsx_ray.data.questions import read_questions
 from vsx_ray.data.record import Picture, Question
-from vsx_ray.data.sampling import Example, hold_out, sample
+from vsx_ray.data.sampling import Example, hold_out, sample, scored_negatives
 from vsx_ray.data.sensors import Sensors
 from vsx_ray.errors import MissingInput, VsxError, some
 from vsx_ray.evaluation.benchmark import Benchmark, load_benchmark
@@ -23,6 +23,7 @@ from vsx_ray.evaluation.layouts import questions as question_file
 from vsx_ray.evaluation.validation import Validation
 from vsx_ray.models.source import Source, resolve
 from vsx_ray.storage import Location
+from vsx_ray.training.formats import check_choices
 from vsx_ray.training.job import data_hash
 
 T = TypeVar("T")
@@ -111,12 +112,15 @@ class Inputs:
 
         def draw() -> tuple[list[Example], str]:
             questions = self._split(train.data, share)[0] if share else self._questions(train.data)
-            # SFT learns nothing from a negative, but the curves of the paper's Fig. 6 need one to be watched.
-            k = train.k or int(all(question.negatives for question in questions))
-            examples = sample(questions, train.n, k, train.seed, after_hold_out=bool(share))
+            k, lettered = scored_negatives(train.k, questions), train.format == "choices"
+            examples = sample(
+                questions, train.n, k, train.seed, after_hold_out=bool(share), keep_all=lettered
+            )
+            if lettered:
+                check_choices(examples)
             return examples, data_hash(examples)
 
-        return self.once(("examples", train.data, share, train.n, train.k, train.seed), draw)
+        return self.once(("examples", train.data, share, train.n, train.k, train.seed, train.format), draw)
 
     def validation(self, train: TrainSettings, settings: EvalSettings) -> Validation | None:
         if (held := train.validation) is None:
@@ -124,11 +128,11 @@ class Inputs:
 
         def make() -> Validation:
             questions = self._questions(held) if isinstance(held, str) else self._split(train.data, held)[1]
-            validation = Validation(questions, settings)
+            validation = Validation(questions, settings, train.format)
             validation.content()  # refuses rows that cannot be asked
             return validation
 
-        return self.once(("validation", train.data, held, settings.model_dump_json()), make)
+        return self.once(("validation", train.data, held, train.format, settings.model_dump_json()), make)
 
     def lookalikes(self, benchmark: Benchmark) -> dict[str, str]:
         """For each of its pictures' keys, the lowest key among that picture's look-alikes."""

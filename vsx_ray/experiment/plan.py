@@ -117,7 +117,14 @@ def plan_cell(cell: Cell, inputs: Inputs) -> CellPlan:
         examples, data_hash = inputs.examples(cell.recipe)
         validation = inputs.validation(cell.recipe.train, cell.eval)
         training = TrainingJob(
-            source, cell.recipe, examples, data_hash, cell.resources, inputs.output, validation
+            source,
+            cell.recipe,
+            examples,
+            data_hash,
+            cell.resources,
+            inputs.output,
+            validation,
+            cell.eval.order,
         )
     shards = _shards(training.id if training else model_key(source), evaluations, inputs)
     return CellPlan(cell, source, training, evaluations, shards, inputs.output)

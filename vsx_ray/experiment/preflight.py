@@ -35,5 +35,6 @@ def check_all_rows(cells: Iterable[CellPlan], inputs: Inputs) -> None:
         validations = {id(job.validation): job.validation for job in jobs if job.validation}.values()
         requests = [request for one in evaluations for request in one.requests]
         requests += [request for validation in validations for request in validation.requests]
-        examples = dict.fromkeys(example for job in jobs for example in job.examples)
-        check_rows(same[0].source, requests, list(examples), inputs.image_store)
+        alike = {(id(job.examples), job.text_first): job for job in jobs}.values()
+        trained = (job.row(question) for job in alike for example in job.examples for question in example)
+        check_rows(same[0].source, requests, trained, inputs.image_store)

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from vsx_ray.data.images import render
-from vsx_ray.data.record import Message, Picture, Question
+from vsx_ray.data.record import Message, Picture
 from vsx_ray.data.staging import staged_if_present
 from vsx_ray.errors import VsxError
 from vsx_ray.models.families.base import Family
@@ -37,12 +37,6 @@ class Conversation:
 
 # One prompt's conversations, one for each answer.
 Exchange = list[Conversation]
-
-
-def training_row(question: Question) -> Continuations:
-    """The right answer comes first."""
-    prompt = Prompt(question.id, question.parts())
-    return Continuations(prompt, (question.answer, *question.negatives))
 
 
 class Chat:

@@ -7,9 +7,8 @@ from typing import Protocol
 
 from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.record import Picture
-from vsx_ray.data.sampling import Example
 from vsx_ray.errors import Problems, VsxError
-from vsx_ray.models.chat import Chat, Exchange, training_row
+from vsx_ray.models.chat import Chat, Exchange
 from vsx_ray.models.interface import Continuations, Prompt
 from vsx_ray.models.loading import load_processor, load_skeleton
 from vsx_ray.models.plain import PlainPath
@@ -31,7 +30,7 @@ class _Request(Protocol):
 
 
 def check_rows(
-    source: Source, requests: Iterable[_Request], examples: Iterable[Example], image_store: ImageStore
+    source: Source, requests: Iterable[_Request], trained: Iterable[Continuations], image_store: ImageStore
 ) -> None:
     """Raises one VsxError for all rows that are overlong, hold a control token or cannot be processed."""
     if not source.is_local:
@@ -42,7 +41,7 @@ def check_rows(
         rows[request.max_new_tokens][
             Continuations(request.prompt, request.candidates, request.whole_answers)
         ] = None
-    rows[0] |= dict.fromkeys(training_row(question) for example in examples for question in example)
+    rows[0] |= dict.fromkeys(trained)
 
     reader = _Reader(source, image_store)
     problems = Problems(f"{source.name} cannot take these rows:", catches=(ValueError,))

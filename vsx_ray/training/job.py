@@ -7,13 +7,16 @@ from typing import Any
 
 from vsx_ray.config.cells import Recipe
 from vsx_ray.config.schema import Resources
-from vsx_ray.data.record import Picture
-from vsx_ray.data.sampling import Example, content
+from vsx_ray.data.record import Picture, Question
+from vsx_ray.data.sampling import Example, content, scored_negatives
+from vsx_ray.evaluation.item import LETTER_INSTRUCTION
 from vsx_ray.evaluation.validation import Validation
 from vsx_ray.identity import data_key, files_key, model_key, training_keys
 from vsx_ray.models.file_hashes import file_hashes
+from vsx_ray.models.interface import Continuations
 from vsx_ray.models.source import Source
 from vsx_ray.storage import Location
+from vsx_ray.training.formats import answer_row, choices_row
 from vsx_ray.versions import library_versions
 
 _RECORD, _PROGRESS, _DIVERGENCE, _HEIR = "training.json", "progress.json", "diverged.json", "key.json"
@@ -28,12 +31,38 @@ class TrainingJob:
     resources: Resources
     output: Location
     validation: Validation | None = None
+    # `eval.order`, which the lettered prompt follows.
+    order: str = "image_first"
 
     @cached_property
     def id(self) -> str:
         validation = [self.validation.content(), self.validation_steps] if self.validation else None
-        key, earlier = training_keys(self.source, self.recipe, self.data_hash, self._full_steps, validation)
+        data = (
+            data_key([[[self.data_hash, self.order, LETTER_INSTRUCTION]]])
+            if self.is_lettered
+            else self.data_hash
+        )
+        key, earlier = training_keys(self.source, self.recipe, data, self._full_steps, validation)
         return earlier if earlier != key and _inherits(self.output / "cells" / earlier, key) else key
+
+    @property
+    def is_lettered(self) -> bool:
+        """Whether it trains on multiple-choice prompts, which differ from epoch to epoch."""
+        return self.recipe.train.format == "choices"
+
+    @property
+    def text_first(self) -> bool:
+        return self.is_lettered and self.order == "text_first"
+
+    def row(self, question: Question, epoch: int = 0) -> Continuations:
+        """A question's prompt, its right answer and its negatives, as they are trained on."""
+        if not self.is_lettered:
+            return answer_row(question)
+        return choices_row(question, self._scored_negatives, self.recipe.train.seed, epoch, self.text_first)
+
+    @cached_property
+    def _scored_negatives(self) -> int:
+        return scored_negatives(self.recipe.train.k, (one for example in self.examples for one in example))
 
     @property
     def steps(self) -> int:
@@ -53,12 +82,18 @@ class TrainingJob:
         return sorted({ceil(self.steps * ninths / 9) for ninths in (1, 3, 5, 7, 9)})
 
     @property
+    def pictures(self) -> list[Picture]:
+        """Those that it trains on."""
+        shown = (picture for example in self.examples for one in example for picture in one.pictures)
+        return list(dict.fromkeys(shown))
+
+    @property
     def cached_pictures(self) -> list[Picture]:
         """The pictures whose features training takes from the cache, if the model has a fast path."""
         if self.recipe.train.lora_targets != ["language"] or not self.source.settings.fast_path:
             return []
         held_out = self.validation.pictures if self.validation else []
-        return [*(example[0].picture for example in self.examples), *held_out]
+        return [*self.pictures, *held_out]
 
     @property
     def cache(self) -> Location:

@@ -161,7 +161,12 @@ def _finish(
     if dist.get_rank() or job.record():
         return
     write_adapter(model.adapter, weights, model.source, job.adapter)
-    displays = {one.sensor: one.picture.display for example in job.examples for one in example}
+    displays = {
+        sensor: picture.display
+        for example in job.examples
+        for one in example
+        for sensor, picture in zip(one.sensors, one.pictures, strict=True)
+    }
     Provenance(model=job.source.pinned, displays=displays, plugin_family=job.source.plugin_family).write(
         job.adapter
     )

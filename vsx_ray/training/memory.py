@@ -68,7 +68,7 @@ class PassLimit:
         self._cleanup.close()
 
     def _cost(self, batch: Pass) -> int:
-        return self._model.path.cost(batch.exchanges)
+        return self._model.path_for(batch.exchanges).cost(batch.exchanges)
 
 
 @contextmanager

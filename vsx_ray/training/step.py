@@ -1,16 +1,19 @@
 """The loss of one pass. It needs neither DeepSpeed nor Ray."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from vsx_ray.config.cells import Recipe
+from vsx_ray.data.record import Question
 from vsx_ray.data.sampling import Example
-from vsx_ray.models.chat import Conversation, Exchange, training_row
+from vsx_ray.models.chat import Conversation, Exchange
+from vsx_ray.models.interface import Continuations
 from vsx_ray.models.local import LocalModel
 from vsx_ray.models.transfer import to_device
+from vsx_ray.training.formats import answer_row
 from vsx_ray.training.objectives.scores import Scores, losses
 
 # What `PassLoss` sums over questions. Log-probs are per token, as in the paper's Fig. 6.
@@ -38,14 +41,16 @@ class Pass:
         return [self.part(slice(middle), self.weight), self.part(slice(middle, None), self.weight)]
 
 
-def exchanges_of(model: LocalModel, examples: Sequence[Example]) -> list[Exchange]:
-    return [model.chat.exchange(training_row(one)) for example in examples for one in example]
+def exchanges_of(
+    model: LocalModel, examples: Sequence[Example], row: Callable[[Question], Continuations] = answer_row
+) -> list[Exchange]:
+    return [model.chat.exchange(row(one)) for example in examples for one in example]
 
 
 def pass_logprobs(model: LocalModel, batch: Pass) -> Tensor:
     """Each answer's summed log-prob, of shape (questions, 1 + k)."""
     with model.autocast():
-        return model.path.logprobs(batch.conversations).view(len(batch.exchanges), -1)
+        return model.path_for(batch.exchanges).logprobs(batch.conversations).view(len(batch.exchanges), -1)
 
 
 class PassLoss(nn.Module):
