@@ -1,29 +1,15 @@
-"""`make speed`: vsx_ray and its peer in turn, on SmolVLM-256M in NF4 and bf16. Run it on an idle machine."""
+"""`make speed`: vsx_ray and its peer in turn, in NF4. Run it on an idle machine."""
 
 import argparse
-import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from statistics import median
 
-import pandas as pd
-
-from tests.speed.sides import IMAGES_A_STEP, LR, MODEL, RANK, SETTINGS, scenes, sparse_benchmark, timed
-from vsx_ray.cluster.connection import WORKER_ENVIRONMENT
-from vsx_ray.storage import Location
+from tests.speed import sweeps
+from tests.speed.sides import in_a_process
 
 
-def side(name, threads=1, **arguments):
-    command = [sys.executable, "-m", "tests.speed.sides", name, json.dumps(arguments)]
-    # The peer gets our workers' allocator settings too, which speed it up as they do us.
-    environment = os.environ | WORKER_ENVIRONMENT | {"OMP_NUM_THREADS": str(threads)}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return json.loads(done.stdout.splitlines()[-1])
+def side(name, **arguments):
+    return in_a_process(["tests.speed.sides", name], 1, arguments)
 
 
 def tuned(name, batches, **arguments):
@@ -72,7 +58,12 @@ def show(work, ours, theirs):
     print("|", " | ".join([work, spread(theirs["cold"]), *states, memory, check]), "|", flush=True)
 
 
-def parts(images, repeats, tuning):
+def parts(images, repeats):
+    tuning = {
+        "dpo": tuned("peer_training", [1, 3], objective="dpo", images=1, per_image=3),
+        "sft": tuned("peer_training", [1, 6], objective="sft", images=1, per_image=6),
+        "evaluation": tuned("peer_evaluation", [6, 1, 12], images=8),
+    }
     print("| Work | Peer, s | Cold, s | | Warm, s | | Peak GB, ours / peer | Check |\n" + "| --- " * 8 + "|")
     for work, objective, count, per_image in [
         ("DPO + SFT, 6 questions an image", "dpo", images, 6),
@@ -121,61 +112,29 @@ def unusual():
         print("|", " | ".join([work, *pairs]), "|", flush=True)
 
 
-def whole(n, tuning):
-    """Base, and SFT, DPO and IPO at n and n/4 images, on all cores and from an empty cache.
-
-    As in the paper, the benchmark has about three questions for each training question.
-    """
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, sizes = Location.of(scratch), [n, max(n // 4, 1)]
-        train, test = scenes(folder, "train", n).uri, sparse_benchmark(folder, 11 * n).uri
-        sweep = {
-            "output": f"{scratch}/out",
-            "model": {"name": MODEL, **SETTINGS},
-            "train": {"data": train, "lr": LR, "lora_rank": RANK, "batch_size": IMAGES_A_STEP},
-            "eval": {"benchmarks": {"b": test}},
-            "grid": {"train.objective": ["sft", "dpo", "ipo"], "train.n": sizes},
-        }
-        (folder / "s.yaml").write(json.dumps(sweep).encode())
-        started = time.perf_counter()
-        subprocess.run(
-            [sys.executable, "-m", "vsx_ray.sweep", f"{scratch}/s.yaml"],
-            check=True,
-            stdout=subprocess.DEVNULL,
-        )
-        ours = time.perf_counter() - started
-        replies = (
-            pd.read_parquet(f"{scratch}/out/s/predictions.parquet")
-            .query("cell == 'base'")
-            .set_index("id")
-            .reply
-        )
-        options = {"train": train, "test": test, "sizes": sizes, "tuning": tuning}
-        theirs, result = timed(lambda: side("peer_sweep", threads=os.cpu_count(), **options))
-    check = agreement(replies[list(result["check"])].tolist(), list(result["check"].values()))
-    print(
-        f"Whole command, n={n}: {ours:.0f} s against {theirs:.0f} s, {theirs / ours:.1f}×. Base: {check} the same."
-    )
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    every = ["parts", "growth", "unusual", "whole"]
+    every = ["table6", "after_image", "ablation", "search", "parts", "growth", "unusual"]
     parser.add_argument("--only", nargs="+", choices=every, default=every)
     parser.add_argument("--images", type=int, default=4, help="training images in each part")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--whole", type=int, default=22, help="the whole command's larger n")
+    parser.add_argument("--ablation", type=int, default=22, help="the ablation's larger n")
+    parser.add_argument(
+        "--table6", type=int, default=4, help="Table VI's larger n, which is 200 in the paper"
+    )
     options = parser.parse_args()
-    if {"parts", "whole"} & set(options.only):
-        tuning = {
-            "dpo": tuned("peer_training", [1, 3], objective="dpo", images=1, per_image=3),
-            "sft": tuned("peer_training", [1, 6], objective="sft", images=1, per_image=6),
-            "evaluation": tuned("peer_evaluation", [6, 1, 12], images=8),
-        }
-    for name in options.only:
-        {
-            "parts": lambda: parts(options.images, options.repeats, tuning),
-            "growth": lambda: growth(options.images),
-            "unusual": unusual,
-            "whole": lambda: whole(options.whole, tuning),
-        }[name]()
+    wanted = set(options.only)
+    if kinds := [
+        kind for name, kind in [("table6", "all"), ("after_image", "after_image")] if name in wanted
+    ]:
+        with tempfile.TemporaryDirectory() as folder:
+            sweeps.table6(folder, kinds, options.table6)
+    if {"ablation", "search"} & wanted:
+        with tempfile.TemporaryDirectory() as folder:
+            sweeps.smolvlm(folder, wanted, options.ablation)
+    if "parts" in wanted:
+        parts(options.images, options.repeats)
+    if "growth" in wanted:
+        growth(options.images)
+    if "unusual" in wanted:
+        unusual()

@@ -2,8 +2,10 @@
 
 import gc
 import json
+import os
 import random
 import resource
+import subprocess
 import sys
 import tempfile
 import time
@@ -14,6 +16,7 @@ import torch
 
 from tests.training.workers import join_group
 from vsx_ray.build.synthetic import generate
+from vsx_ray.cluster.connection import WORKER_ENVIRONMENT
 from vsx_ray.config.evaluation import EvalSettings
 from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.questions import read_questions
@@ -48,8 +51,8 @@ def sparse_benchmark(folder, images):
     return whole.parent / "sparse.jsonl"
 
 
-def requests_of(file, folder, protocol):
-    settings = EvalSettings(benchmarks={"b": file.uri}, protocol=protocol)
+def requests_of(file, folder, protocol, max_new_tokens=32):
+    settings = EvalSettings(benchmarks={"b": file.uri}, protocol=protocol, max_new_tokens=max_new_tokens)
     return requests(load_benchmark("b", settings.benchmarks["b"], ImageStore(folder, Sensors())), settings)
 
 
@@ -57,6 +60,17 @@ def timed(function):
     started = time.perf_counter()
     result = function()
     return time.perf_counter() - started, result
+
+
+def in_a_process(module_and_arguments, threads, options):
+    """What the module printed last, as JSON."""
+    command = [sys.executable, "-m", *module_and_arguments, json.dumps(options)]
+    # The peer gets our workers' allocator settings too, which speed it up as they do us.
+    environment = os.environ | WORKER_ENVIRONMENT | {"OMP_NUM_THREADS": str(threads)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def trainable_model(folder, **settings):
@@ -170,23 +184,6 @@ def peer_evaluation(folder, images, repeats, attention, batch):
     asked = requests_of(sparse_benchmark(folder, images), folder, "generate")
     runs = [timed(lambda: peer.generate(model, processor, asked, batch)) for _ in range(repeats)]
     return {"cold": [elapsed for elapsed, _ in runs], "check": runs[0][1]}
-
-
-def peer_sweep(folder, train, test, sizes, tuning):
-    from tests.speed import peer
-
-    asked, evaluation = requests_of(Location(test), folder, "generate"), tuning["evaluation"]
-    base = peer.generate(*peer.load(evaluation["attention"]), asked, evaluation["batch"])
-    for objective in ("sft", "dpo", "ipo"):
-        best = tuning["sft" if objective == "sft" else "dpo"]
-        for n in sizes:
-            model, processor = peer.load(best["attention"])
-            examples = examples_of(Location(train), folder, n, 6, 1)
-            trainer = peer.trainer(model, processor, examples, objective, best["batch"])
-            trainer.train()
-            model.set_attn_implementation(evaluation["attention"])
-            peer.generate(trainer.model.eval(), processor, asked, evaluation["batch"])
-    return {"check": dict(zip((request.id for request in asked), base, strict=True))}
 
 
 if __name__ == "__main__":
