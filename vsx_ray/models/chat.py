@@ -88,11 +88,13 @@ class Chat:
         texts = [one.text for one in conversations]
         images = [[pixels[picture] for picture in one.prompt.pictures] for one in conversations]
         options = {"padding": True, "padding_side": padding_side}
-        return self._process(texts, images, add_special_tokens=self._needs_start(texts[0]), **options)
+        batch = self._process(texts, images, add_special_tokens=self._needs_start(texts[0]), **options)
+        return dict(batch.to(self._family.model.device))
 
     def picture_inputs(self, picture: Picture) -> dict[str, Any]:
-        """The processor's batch for a picture with no text around it."""
-        return self._process([self._family.placeholder], [[self._pixels(picture)]], add_special_tokens=False)
+        """The processor's batch for a picture with no text around it, on the host. Any thread may call it."""
+        images = [[self._pixels(picture)]]
+        return dict(self._process([self._family.placeholder], images, add_special_tokens=False))
 
     def decode(self, reply: Sequence[int]) -> Completion:
         end = next((index for index, token in enumerate(reply) if token in self.stop_tokens), len(reply))
@@ -104,14 +106,13 @@ class Chat:
     def _pixels(self, picture: Picture) -> Image.Image:
         return render(staged_if_present(picture, self._cache) if self._cache else picture)
 
-    def _process(self, texts: list[str], images: list[list[Image.Image]], **options: Any) -> dict[str, Any]:
+    def _process(self, texts: list[str], images: list[list[Image.Image]], **options: Any) -> Any:
         arranged = self._family.arrange(images) if any(images) else None
         # Preprocessing must not run in the model's lower precision.
         with torch.autocast("cpu", enabled=False):
-            batch = self._family.processor(
+            return self._family.processor(
                 text=texts, images=arranged, return_tensors="pt", **options, **self.options
             )
-        return dict(batch.to(self._family.model.device))
 
     def _needs_start(self, text: str) -> bool:
         start = self._tokenizer.bos_token
