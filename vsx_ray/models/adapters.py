@@ -6,16 +6,16 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
 from torch import Tensor, nn
 
 from vsx_ray.config.train import LoraTarget, TrainSettings
 from vsx_ray.errors import VsxError
+from vsx_ray.models.adapter_folder import CONFIG, WEIGHTS
+from vsx_ray.models.adapter_loading import replacements_of
 from vsx_ray.models.families.base import Family
 from vsx_ray.models.source import Source
 from vsx_ray.storage import Location
-
-CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
 
 def target_layers(family: Family, targets: Sequence[LoraTarget]) -> list[str]:
@@ -48,36 +48,19 @@ def new_adapter(family: Family, train: TrainSettings) -> Any:
     return adapted
 
 
-def read_adapter(model: Any, folder: Location) -> Any:
-    if not (folder / CONFIG).exists():
-        raise VsxError(f"{folder} is not an adapter: it has no {CONFIG}. cells.csv lists each cell's folder.")
-    config = LoraConfig.from_peft_type(**json.loads((folder / CONFIG).read()))
-    config.inference_mode = True
-    weights = safetensors.torch.load((folder / WEIGHTS).read())
-    adapted = None
-    try:
-        adapted = get_peft_model(model, config)
-        if weights.keys() != adapter_weights(adapted).keys():
-            raise ValueError("their layers differ")
-        set_peft_model_state_dict(adapted, weights)
-    except (ValueError, RuntimeError) as error:
-        if adapted:
-            adapted.unload()
-        cause = str(error).splitlines()[-1].strip()
-        raise VsxError(f"The adapter {folder} was not made for {model.name_or_path}: {cause}") from None
-    return adapted
-
-
 def adapter_weights(adapted: PeftModel, state: dict[str, Tensor] | None = None) -> dict[str, Tensor]:
     return get_peft_model_state_dict(adapted, state, save_embedding_layers=False)
 
 
 def write_adapter(adapted: PeftModel, state: dict[str, Tensor], source: Source, folder: Location) -> None:
     """`state` holds the whole trainable parameters, which ZeRO-3 keeps split inside the model."""
+    kept = replacements_of(adapted)  # from the adapter that this one continued
     config = adapted.active_peft_config.to_dict() | {
+        **kept.settings,
         "base_model_name_or_path": source.name,
         "revision": None if source.is_folder else source.revision,
         "inference_mode": True,
     }
-    (folder / WEIGHTS).write(safetensors.torch.save(adapter_weights(adapted, state), {"format": "pt"}))
+    tensors = adapter_weights(adapted, state) | {name: one.clone() for name, one in kept.tensors.items()}
+    (folder / WEIGHTS).write(safetensors.torch.save(tensors, {"format": "pt"}))
     (folder / CONFIG).write(json.dumps(config, indent=2, sort_keys=True, default=sorted).encode())

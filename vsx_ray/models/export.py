@@ -8,19 +8,19 @@ import torch
 from peft.tuners.lora import LoraLayer
 
 from vsx_ray.errors import VsxError
-from vsx_ray.models.adapters import read_adapter
+from vsx_ray.models.adapter_loading import read_adapter
 from vsx_ray.models.loading import load_processor, load_weights, round_to_nf4
 from vsx_ray.models.provenance import Provenance
 from vsx_ray.models.source import resolve
 from vsx_ray.storage import Location
 
 
-def export(adapter: Location, folder: Path, dtype: str) -> None:
+def export(adapter: Location, folder: Path, dtype: str, base: str | None = None) -> None:
     if dtype not in ("float32", "bfloat16"):
         raise VsxError(f"The dtype is float32 or bfloat16, not {dtype}.")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise VsxError(f"{folder} is not empty. Name a new folder.")
-    made = Provenance.read(adapter)
+    made = Provenance.read(adapter, base)
     made.require_family(adapter)
     settings = made.model
     source = resolve(settings.model_copy(update={"quantization": "none"}))
@@ -30,6 +30,7 @@ def export(adapter: Location, folder: Path, dtype: str) -> None:
             source.family, model
         )  # the adapter learnt to correct these values, not the published ones
     adapted, wanted = read_adapter(model, adapter), getattr(torch, dtype)
+    _untie_if_they_differ(model)
     # The sums are in fp32, a layer at a time: a whole 7B model in fp32 takes 33 GB.
     for layer in [module for module in model.modules() if isinstance(module, LoraLayer)]:
         _merge_in_float32(layer, wanted)
@@ -46,7 +47,24 @@ def export(adapter: Location, folder: Path, dtype: str) -> None:
         draft.replace(folder)
 
 
+def _untie_if_they_differ(model: Any) -> None:
+    """An update to the embeddings or to the head would otherwise be merged into both."""
+    ends = [model.get_input_embeddings(), model.get_output_embeddings()]
+    embeddings, head = (one.get_base_layer() if isinstance(one, LoraLayer) else one for one in ends)
+    if embeddings.weight is head.weight:
+        if ends == [embeddings, head]:
+            return
+        head.weight = torch.nn.Parameter(head.weight.clone(), requires_grad=False)
+    for config in (model.config, model.config.get_text_config()):
+        if getattr(config, "tie_word_embeddings", False):
+            config.tie_word_embeddings = False
+
+
 def _merge_in_float32(layer: Any, dtype: torch.dtype) -> None:
+    if any(layer.lora_bias.values()) and layer.get_base_layer().bias is None:
+        raise VsxError(
+            "This adapter cannot be merged: it sets lora_bias for a layer that has no bias in the base."
+        )
     layer.float()
     layer.merge()
     layer.to(dtype)

@@ -17,7 +17,7 @@ from vsx_ray.config.model import ModelSettings
 from vsx_ray.config.train import TrainSettings
 from vsx_ray.data.record import Picture
 from vsx_ray.models import attention, decoding, fused, precision
-from vsx_ray.models.adapters import read_adapter
+from vsx_ray.models.adapter_loading import changes_vision, read_adapter, remove_adapter
 from vsx_ray.models.chat import Chat, Conversation, Exchange
 from vsx_ray.models.fast import FastPath
 from vsx_ray.models.features import Features
@@ -128,7 +128,7 @@ class LocalModel:
         """
         self.adapter = adapter.eval()
         layers: list[Any] = [module for module in self.model.modules() if isinstance(module, LoraLayer)]
-        self.features.live = not set(layers) <= set(self.family.decoder(self.model).modules())
+        self.features.live = changes_vision(self.family, adapter)
         for layer in layers:
             # LoRA weights stay in fp32 and autocast narrows them; widening the input first is wasted work.
             layer.cast_input_dtype_enabled = False
@@ -137,7 +137,7 @@ class LocalModel:
 
     def detach(self) -> None:
         if self.adapter is not None:
-            self.adapter.unload()
+            remove_adapter(self.adapter)
         self.adapter, self._adapter_folder, self.features.live = None, None, False
 
     def use_adapter(self, folder: Location | None) -> None:
