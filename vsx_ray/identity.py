@@ -32,7 +32,7 @@ TRAINING_VERSION = 1
 REPLY_VERSION = 1
 
 # Training settings that version 0.2.0 lacked. Each one's default is what that version did.
-_ADDED_SINCE_RELEASE = ("lora_dropout", "format", "vision_lr", "lora_tokens", "init_adapter")
+_ADDED_SINCE_RELEASE = ("lora_dropout", "format", "sft_weight", "vision_lr", "lora_tokens", "init_adapter")
 
 _MODEL_CODE = Path(__file__).with_name("models")
 
@@ -197,6 +197,11 @@ def data_key(examples: Iterable[Iterable[Sequence[str]]]) -> str:
     return identity([list(example) for example in examples])
 
 
+def lettered_key(data: str, order: str, instruction: str) -> str:
+    """Stands for a `data_key` under `train.format: choices`, with what else its prompts are made of."""
+    return data_key([[[data, order, instruction]]])
+
+
 def training_keys(
     source: _Source, recipe: "Recipe", data: str, full_steps: int, validation: Any
 ) -> tuple[str, str]:
@@ -205,6 +210,7 @@ def training_keys(
     `full_steps` is what the epochs come to. `validation` is its content and its steps, or None.
     """
     train, settings = recipe.train, recipe.settings()
+    settings["lr"], settings["vision_lr"] = train.learning_rates()
     # What these decide is already in the arguments, or does not change the result.
     idle = {"data", "n", "validation", "validate_every", "deepspeed"}
     idle |= {key for key in _ADDED_SINCE_RELEASE if settings[key] == TrainSettings.model_fields[key].default}

@@ -1,5 +1,7 @@
 """The DeepSpeed loop against plain PyTorch, and against itself with other workers, stages and interruptions."""
 
+from functools import partial
+
 import pytest
 import safetensors.torch
 import torch
@@ -38,10 +40,11 @@ def trained(tiny_model, questions, tmp_path_factory):
         return TrainingJob(base, plan, examples, data_hash(examples), spread, Location.of(folder / name))
 
     bf16 = {"model": {"dtype": "bfloat16"}, "train": {"lr": 2e-5}}
-    vision = {"train": {"lora_targets": ["language", "vision"]}}
+    # With a rate of its own, and on lettered prompts, which differ between the epochs.
+    vision = {"train": {"lora_targets": ["language", "vision"], "vision_lr": 3e-4, "format": "choices"}}
     two = {f"two-{name}": job(f"two-{name}", name, pass_tokens=100) for name in ENGINES}
     two |= {
-        "two-vision": job("two-vision", **vision),
+        "two-vision": job("two-vision", "offload", **vision),
         "two-bf16-zero3": job("two-bf16-zero3", "zero3", **bf16),
     }
     train_in_workers(two.values(), 2, folder / "two")
@@ -56,27 +59,35 @@ def trained(tiny_model, questions, tmp_path_factory):
     for name in ENGINES:
         one[f"resumed-{name}"] = resumed = job(f"resumed-{name}", name)
         resumed.checkpoint.write((two[f"two-{name}"].output / "kept-checkpoint").read())
+    one["resumed-vision"] = resumed = job("resumed-vision", "zero0", **vision)
+    resumed.checkpoint.write((two["two-vision"].output / "kept-checkpoint").read())
     train_in_workers(one.values(), 1, folder / "one.store")
     return one | two
 
 
 @pytest.fixture(scope="module")
 def by_hand(trained, tiny_model):
-    """The same training with nothing but torch: the adapter, and each step's loss."""
-    job = trained["one"]
+    return with_torch_alone(trained["one"], tiny_model)
+
+
+def with_torch_alone(job, tiny_model):
+    """The adapter, and each step's loss."""
     model, train = load(tiny_model("qwen2-vl"), quantization="nf4", fast_path=False), job.recipe.train
     model.attach(new_adapter(model.family, train))
-    weights = [weight for weight in model.adapter.parameters() if weight.requires_grad]
-    optimiser, losses = torch.optim.AdamW(weights, weight_decay=0), []
+    weights = {name: weight for name, weight in model.adapter.named_parameters() if weight.requires_grad}
+    optimiser, losses = torch.optim.AdamW([{"params": [one]} for one in weights.values()], weight_decay=0), []
     for step, indices in enumerate(batches(job.examples, 5, 2, 0)):
-        exchanges = exchanges_of(model, [job.examples[index] for index in indices])
+        exchanges = exchanges_of(
+            model, [job.examples[index] for index in indices], partial(job.row, epoch=step // 2)
+        )
         batch = Pass(exchanges, 1 / len(exchanges))
         with torch.no_grad(), model.adapter.disable_adapter():
             batch.reference = pass_logprobs(model, batch)
         loss = PassLoss(model, job.recipe)(batch)
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(weights, 1.0)
-        optimiser.param_groups[0]["lr"] = 1e-3 * (1 - step / 4)
+        torch.nn.utils.clip_grad_norm_(weights.values(), 1.0)
+        for name, group in zip(weights, optimiser.param_groups, strict=True):
+            group["lr"] = (3e-4 if ".visual." in name else 1e-3) * (1 - step / 4)
         optimiser.step()
         optimiser.zero_grad()
         losses.append(loss.item())
@@ -104,8 +115,14 @@ def test_a_worker_without_questions_runs_the_model_only_under_zero_3(trained):
     assert passes("zero2")[1] < passes("zero3")[1] == passes("zero3")[0]
 
 
-def test_vision_adapter_is_the_same_on_one_and_two_workers(trained):
-    assert relative_gap(adapter(trained["two-vision"]), adapter(trained["vision"])) < 1e-3
+def test_the_vision_side_learns_at_its_own_rate_on_any_workers_and_after_resuming(trained, tiny_model):
+    weights, losses = with_torch_alone(trained["vision"], tiny_model)
+    for name in ("vision", "two-vision", "resumed-vision"):
+        steps = trained[name].record()["steps"]
+        assert [step["loss"] for step in steps] == pytest.approx(losses, rel=1e-4)
+        assert [step["vision_lr"] for step in steps] == pytest.approx([3e-4, 2.25e-4, 1.5e-4, 0.75e-4])
+        assert relative_gap(adapter(trained[name]), weights) < 1e-3
+    assert trained["resumed-vision"].record()["resumed_at_step"] == 2
 
 
 @pytest.mark.parametrize("variant", ["bf16", "two-bf16-zero3"])

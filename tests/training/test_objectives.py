@@ -5,15 +5,18 @@ import pytest
 import torch
 
 from tests.loaded import attach_random_adapter, gradient, load, loss_and_gradient, recipe, relative_gap
-from vsx_ray.config.objectives import OBJECTIVES
+from vsx_ray.config.objectives import OBJECTIVES, Objective
+from vsx_ray.config.section import Section
 from vsx_ray.data.images import render
 from vsx_ray.data.sampling import sample
-from vsx_ray.training.objectives.scores import Scores, losses
+from vsx_ray.errors import VsxError
+from vsx_ray.training.objectives import register_objective
+from vsx_ray.training.objectives.scores import Scores, losses, margins
 from vsx_ray.training.step import Pass, exchanges_of, pass_logprobs
 
 
 def terms(name, scores, **settings):
-    return losses(scores, OBJECTIVES[name], OBJECTIVES[name].settings(**settings))
+    return scores.sft, losses(scores, OBJECTIVES[name], OBJECTIVES[name].settings(**settings)).preference
 
 
 def random_scores(k):
@@ -41,7 +44,7 @@ def test_dna_is_the_mean_of_simpo_terms():
     torch.testing.assert_close(terms("dna", scores)[1], torch.stack(each).mean(0))
 
 
-@pytest.mark.parametrize("name", ["dpo", "ipo", "simpo", "dna"])
+@pytest.mark.parametrize("name", ["dpo", "ipo", "simpo", "orpo", "dna"])
 def test_any_k_is_the_mean_over_negatives_and_extremes_stay_finite(name):
     scores = random_scores(10)
     each = [terms(name, columns(scores, [0, wrong]))[1] for wrong in range(1, 11)]
@@ -61,8 +64,78 @@ def test_simpo_matches_trl():
     torch.testing.assert_close(terms("simpo", scores)[1], expected)
 
 
-@pytest.mark.parametrize(("ours", "theirs"), [("dpo", "sigmoid"), ("ipo", "ipo")])
-def test_loss_and_gradients_match_trl(ours, theirs, tiny_model, questions, tmp_path):
+@pytest.mark.parametrize("certainty", [0, 10], ids=["unsure", "learnt"])
+def test_orpo_matches_trl_from_the_logits(certainty):
+    from trl.experimental.orpo import ORPOTrainer
+
+    torch.manual_seed(0)
+    labels = torch.randint(0, 9, (6, 5))
+    logits = torch.randn(6, 5, 9) + certainty * torch.nn.functional.one_hot(labels.roll(-1, 1), 9)
+    logits.requires_grad_()
+    tokens = torch.tensor([1, 4, 3, 2, 4, 4])
+    labels[torch.arange(5) > tokens[:, None]] = -100
+
+    chosen, rejected = ORPOTrainer.get_batch_logps(logits, labels, average_log_prob=True).view(3, 2).T
+    trainer = SimpleNamespace(accelerator=SimpleNamespace(device="cpu"), beta=0.3)
+    # TRL's SFT term also covers the prompt. Here it covers the answer, as for every objective.
+    theirs = -chosen - ORPOTrainer.odds_ratio_loss(trainer, chosen, rejected)[0]
+    scores = Scores(ORPOTrainer.get_batch_logps(logits, labels).view(3, 2), tokens.view(3, 2))
+    ours = losses(scores, OBJECTIVES["orpo"], OBJECTIVES["orpo"].settings(beta=0.3)).whole
+
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(loss.sum(), logits)[0] for loss in (ours, theirs)))
+
+
+def test_orpo_is_finite_for_answers_that_are_certain():
+    logprob = torch.tensor([[0.0, -3.0], [-3.0, 0.0], [0.0, 0.0], [-1e-30, -1e-12]], requires_grad=True)
+    _, loss = terms("orpo", Scores(logprob, torch.ones(4, 2)))
+    loss.sum().backward()
+    assert loss.isfinite().all() and logprob.grad.isfinite().all()
+    assert loss[0] < 1e-6 < loss[2] < loss[1] and logprob.grad[1, 1] > 0
+
+
+def hinge(scores, settings):
+    return (1 - margins(scores.per_token)).relu()
+
+
+@pytest.mark.parametrize("weight", [0.0, 0.5, 1.0])
+def test_a_whole_loss_can_be_what_a_preference_term_and_a_weight_give(weight):
+    def whole(scores, settings):
+        return weight * scores.sft + hinge(scores, settings).mean(dim=1)
+
+    scores = random_scores(3)
+    expected = hinge(scores, None).mean(dim=1) - weight * scores.logprob[:, 0] / scores.tokens[:, 0]
+    torch.testing.assert_close(losses(scores, Objective("a", hinge), Section(), weight).whole, expected)
+    torch.testing.assert_close(losses(scores, Objective("b", loss=whole), Section()).whole, expected)
+
+
+def test_a_loss_without_negatives_does_not_see_the_one_that_is_watched():
+    scores = random_scores(1)
+    objective = Objective("a", loss=lambda scores, _: -scores.logprob.sum(dim=1), default_k=0)
+    torch.testing.assert_close(losses(scores, objective, Section()).whole, -scores.logprob[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("objective", "message"),
+    [
+        (Objective("a", loss=hinge), r"the shape \(5, 3\)"),
+        (Objective("a", loss=lambda scores, _: scores.sft.mean()), r"the shape \(\)"),
+        (Objective("a", lambda scores, _: scores.sft), r"the shape \(5,\)"),
+        (Objective("a", lambda scores, _: None), "a NoneType"),
+    ],
+)
+def test_a_result_of_the_wrong_shape_is_refused(objective, message):
+    with pytest.raises(VsxError, match=message):
+        losses(random_scores(3), objective, Section())
+
+
+def test_an_objective_has_one_function():
+    with pytest.raises(VsxError, match="both a loss and a preference"):
+        register_objective(Objective("both", hinge, loss=hinge))
+
+
+@pytest.mark.parametrize(("ours", "theirs", "weight"), [("dpo", "sigmoid", 0.25), ("ipo", "ipo", 1.0)])
+def test_loss_and_gradients_match_trl(ours, theirs, weight, tiny_model, questions, tmp_path):
     from datasets import Dataset
     from peft import LoraConfig
     from transformers import AutoModelForImageTextToText
@@ -70,7 +143,7 @@ def test_loss_and_gradients_match_trl(ours, theirs, tiny_model, questions, tmp_p
 
     model, plan, examples = (
         load(tiny_model("qwen2-vl")),
-        recipe(objective=ours),
+        recipe(objective=ours, sft_weight=weight),
         sample(questions[:1], 1, 1, 0),
     )
     batch = Pass(exchanges_of(model, examples), 1.0)
@@ -93,7 +166,9 @@ def test_loss_and_gradients_match_trl(ours, theirs, tiny_model, questions, tmp_p
     }
     trainer = DPOTrainer(
         AutoModelForImageTextToText.from_pretrained(tiny_model("qwen2-vl")),
-        args=DPOConfig(str(tmp_path), loss_type=[theirs, "sft"], beta=0.1, **options),
+        args=DPOConfig(
+            str(tmp_path), loss_type=[theirs, "sft"], loss_weights=[1, weight], beta=0.1, **options
+        ),
         train_dataset=Dataset.from_list([row]),
         processing_class=model.family.processor,
         peft_config=LoraConfig(

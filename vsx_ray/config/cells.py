@@ -1,13 +1,16 @@
 """Cells: the distinct experiments among a grid's points, with readable names."""
 
 import json
+import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from vsx_ray.config.evaluation import EvalSettings
+from vsx_ray.config.idle import idle_rates
 from vsx_ray.config.keys import assigned, flattened, within
 from vsx_ray.config.model import ModelSettings
 from vsx_ray.config.objectives import BASE, OBJECTIVES, Objective
@@ -19,6 +22,7 @@ from vsx_ray.errors import VsxError, explain
 
 S = TypeVar("S", bound=Section)
 _IN_EVERY_NAME = ("train.objective", "train.k", "train.n", "train.seed")
+_PROMPT, _PROMPT_WIDTH = "model.system_prompt", 32
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,8 @@ class Recipe:
     @classmethod
     def _filled(cls, train: TrainSettings, objective: Objective, loss: Section) -> "Recipe":
         values: dict[str, Any] = {name: getattr(train, name) for name in TrainSettings.model_fields} | {
-            "k": (train.k or objective.default_k) if objective.preference else None,
+            "k": (train.k or objective.default_k) if objective.uses_negatives else None,
+            "sft_weight": train.sft_weight if objective.preference else 1.0,
             "lora_alpha": train.lora_alpha or train.lora_rank,
             "lora_targets": sorted(set(train.lora_targets)),
             "keep": train.keep or ("best" if train.patience else "last"),
@@ -47,6 +52,8 @@ class Recipe:
     def has(self, key: str) -> bool:
         """Whether a dotted key under `train` applies to this objective."""
         if key == "train.k":
+            return self.objective.uses_negatives
+        if key == "train.sft_weight":
             return self.objective.preference is not None
         return any(within(key, f"train.{name}") for name in self.settings())
 
@@ -107,11 +114,14 @@ def _canonical(value: Any) -> str:
 
 
 def _trained(base: Cell, train: TrainSettings, search: SearchSettings | None) -> Cell:
+    idle = idle_rates(train, search.space if search else ())
+    if "train.vision_lr" in idle:
+        train = train.model_copy(update={"vision_lr": None})
     if not search:
         return replace(base, recipe=Recipe.of(train))
     # Also for an objective that has none of the searched keys, so that it is compared on equal terms.
     recipe = Recipe.of(train.model_copy(update={"validation_metric": search.metric, "keep": "best"}))
-    space = {key: domain for key, domain in search.space.items() if recipe.has(key)}
+    space = {key: domain for key, domain in search.space.items() if recipe.has(key) and key not in idle}
     if not space:
         return replace(base, recipe=recipe)
     search = search.model_copy(update={"space": space})
@@ -169,10 +179,26 @@ def _labelled(name: str, key: str, settings: dict[str, Any], short: bool) -> str
     return f"{name} {key.partition('.')[2]}={text}"
 
 
+def _excerpts(texts: Iterable[str]) -> dict[str, str]:
+    """A few words on one line for each text, and other words for each. Long ones start where they differ."""
+    words = {text: text.split() for text in texts}
+    is_long = len(words) > 1 and any(len(" ".join(own)) > _PROMPT_WIDTH for own in words.values())
+    columns = zip(*(own[:-1] for own in words.values()), strict=False)
+    shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns))) if is_long else 0
+    excerpts: dict[str, str] = {}
+    for text, own in words.items():
+        line, *rest = textwrap.wrap(" ".join(own[shared:]), _PROMPT_WIDTH) or [""]
+        excerpt = f'"{"…" * bool(shared)}{line}{"…" * bool(rest)}"'
+        excerpts[text] = f"{excerpt} #{len(excerpts) + 1}" if excerpt in excerpts.values() else excerpt
+    return excerpts
+
+
 def _told_apart(names: list[str], settings: list[dict[str, Any]], varying: list[str]) -> list[str]:
     """The names, each lengthened by those of the varying keys that tell more of them apart."""
     models = {row["model.name"] for row in settings}
     short = len({name.rstrip("/").rpartition("/")[2] for name in models}) == len(models)
+    excerpts = _excerpts(row[_PROMPT] for row in settings if row[_PROMPT])
+    settings = [row | {_PROMPT: excerpts.get(row[_PROMPT])} for row in settings]
     for key in varying:
         longer = [_labelled(name, key, row, short) for name, row in zip(names, settings, strict=True)]
         if len(set(longer)) > len(set(names)):

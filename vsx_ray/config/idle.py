@@ -10,6 +10,7 @@ from vsx_ray.config.grid import BLOCKS, Grid, Position
 from vsx_ray.config.keys import flattened, overlap, within
 from vsx_ray.config.objectives import BASE, OBJECTIVES
 from vsx_ray.config.schema import SweepFile
+from vsx_ray.config.train import TrainSettings
 from vsx_ray.errors import VsxError
 
 
@@ -42,6 +43,18 @@ def _heeds_validation(point: SweepFile) -> bool:
     return bool(point.train and (point.search or point.train.patience or point.train.keep == "best"))
 
 
+def idle_rates(train: TrainSettings, searched: Collection[str]) -> dict[str, Idle]:
+    """The learning rate that no adapted layer has, if there is one."""
+    if "train.lora_targets" in searched:
+        return {}
+    causes = ("train.lora_targets", "train.vision_lr")
+    if set(train.lora_targets) == {"language"}:
+        return {"train.vision_lr": Idle("train.lora_targets has neither vision nor projector", causes[:1])}
+    if "language" not in train.lora_targets and (train.vision_lr or "train.vision_lr" in searched):
+        return {"train.lr": Idle("every adapted layer learns at train.vision_lr", causes)}
+    return {}
+
+
 def _idle_in_training(point: SweepFile) -> Iterator[tuple[str, Idle]]:
     if not (train := point.train):
         return
@@ -52,8 +65,19 @@ def _idle_in_training(point: SweepFile) -> Iterator[tuple[str, Idle]]:
         return
     for name in OBJECTIVES.keys() - {train.objective}:
         yield f"train.{name}", Idle(f"only {name} uses it, and the objective is another", by_objective)
-    if not OBJECTIVES[train.objective].preference:
+    if not OBJECTIVES[train.objective].uses_negatives:
         yield "train.k", Idle(f"{train.objective} uses no negatives", by_objective)
+    if not OBJECTIVES[train.objective].preference:
+        alone = f"{train.objective} adds no preference term to weigh the SFT term against"
+        yield "train.sft_weight", Idle(alone, by_objective)
+    searched = point.search.space if point.search else {}
+    yield from idle_rates(train, searched).items()
+    if (
+        train.vision_lr in (None, train.lr)
+        and "train.lr" not in searched
+        and "language" in train.lora_targets
+    ):
+        yield "train.vision_lr", Idle("it is train.lr unless it is set otherwise", ("train.lr",))
     if not _heeds_validation(point):
         unheeded = Idle(
             "without patience, `keep: best` or a search, validation does not decide which adapter is kept",

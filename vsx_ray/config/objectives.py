@@ -14,10 +14,13 @@ ADAPTER = "adapter"
 
 @dataclass(frozen=True)
 class Objective:
-    """What is added to the SFT term.
+    """A loss, given whole or as the term that is added to SFT. With neither function, it is SFT alone.
 
-    `preference(scores, settings)` returns one loss per question and negative. `revision` is part of a
-    cell's identity: change it whenever what the function returns changes.
+    `loss(scores, settings)` returns each question's whole loss, of shape (questions,); with `default_k=0`
+    it uses no negatives. `preference(scores, settings)` returns one loss per question and negative, of
+    shape (questions, k), whose mean is added to `train.sft_weight` times the SFT term.
+
+    `revision` is part of a cell's identity: change it whenever what the function returns changes.
     """
 
     name: str
@@ -26,6 +29,11 @@ class Objective:
     default_k: int = 1
     uses_reference: bool = False
     revision: str = "1"
+    loss: Callable[[Any, Any], Any] | None = None
+
+    @property
+    def uses_negatives(self) -> bool:
+        return bool(self.preference or (self.loss and self.default_k))
 
 
 OBJECTIVES: Registry[Objective] = Registry("objective")

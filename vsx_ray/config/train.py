@@ -35,6 +35,8 @@ class TrainSettings(Section):
     format: Literal["answer", "choices"] = "answer"
     objective: str = "dna"
     k: PositiveInt | None = None
+    # Multiplies the SFT term of an objective that adds a preference term to it.
+    sft_weight: NonNegativeFloat = 1.0
     n: PositiveInt | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     lr: PositiveFloat = 2e-5
@@ -66,6 +68,14 @@ class TrainSettings(Section):
     def workers(self, wanted: int) -> int:
         """How many of `wanted` workers have work: a step's images are dealt out whole."""
         return min(wanted, self.batch_size)
+
+    def learning_rates(self) -> tuple[float, float | None]:
+        """`lr` and `vision_lr` as they act. Where all adapted layers learn at one rate, that is the first."""
+        if self.vision_lr is None or set(self.lora_targets) == {"language"}:
+            return self.lr, None
+        if self.vision_lr == self.lr or "language" not in self.lora_targets:
+            return self.vision_lr, None
+        return self.lr, self.vision_lr
 
     @field_validator("validation", mode="before")
     @classmethod

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from vsx_ray.config.train import TrainSettings
 from vsx_ray.models.footprint import LARGEST_BUCKET
+from vsx_ray.models.local import LocalModel
 from vsx_ray.models.memory import is_out_of_memory
 from vsx_ray.training.errors import PassTooLarge
 from vsx_ray.training.memory import PassLimit
@@ -48,6 +49,23 @@ class _Handover(nn.Module):
         return _KnownGradients.apply(gradients, *self._weights)
 
 
+def _groups(model: LocalModel, weights: list[Any], train: TrainSettings) -> list[dict[str, Any]]:
+    lr, vision_lr = train.learning_rates()
+    if vision_lr is None:
+        return [{"params": weights, "setting": "lr", "ratio": 1.0}]
+    parts = model.family.decoder(model.model), model.model.get_output_embeddings()
+    language = {weight for part in parts for weight in part.parameters()}
+    groups = [
+        {"params": [one for one in weights if one in language], "setting": "lr", "ratio": 1.0},
+        {
+            "params": [one for one in weights if one not in language],
+            "setting": "vision_lr",
+            "ratio": vision_lr / lr,
+        },
+    ]
+    return [group for group in groups if group["params"]]
+
+
 class Engine:
     """Below ZeRO-3, a worker computes gradients on its own and hands them to DeepSpeed whole.
 
@@ -61,9 +79,8 @@ class Engine:
         self._weights = {
             name: weight for name, weight in loss.adapter.named_parameters() if weight.requires_grad
         }
-        self._adam = torch.optim.AdamW(
-            self._weights.values(), train.lr, weight_decay=train.weight_decay, fused=True
-        )
+        groups = _groups(loss.model, list(self._weights.values()), train)
+        self._adam = torch.optim.AdamW(groups, train.lr, weight_decay=train.weight_decay, fused=True)
         bucket = min(LARGEST_BUCKET, 2 * sum(weight.numel() for weight in self._weights.values()))
         # DeepSpeed's bf16 mode is left off: it would hold the LoRA weights in bf16, not only compute in it.
         config = {
@@ -83,10 +100,14 @@ class Engine:
         module = loss if self._stage == 3 else _Handover(loss.adapter, list(self._weights.values()))
         self._engine: Any = deepspeed.initialize(model=module, optimizer=self._adam, config=config)[0]
 
+    def rates(self, lr: float) -> dict[str, float]:
+        """The rate of each group of weights, by its setting's name, where the language layers have `lr`."""
+        return {group["setting"]: lr * group["ratio"] for group in self._adam.param_groups}
+
     def step(self, passes: Sequence[Pass], lr: float) -> float:
         """One update from all these passes. Returns the gradient's norm before clipping."""
-        for group in self._adam.param_groups:
-            group["lr"] = lr
+        for group, rate in zip(self._adam.param_groups, self.rates(lr).values(), strict=True):
+            group["lr"] = rate
         if self._stage == 3:
             for batch in passes:
                 self._run_in_lockstep(batch)

@@ -11,7 +11,7 @@ from vsx_ray.data.record import Picture, Question
 from vsx_ray.data.sampling import Example, content, scored_negatives
 from vsx_ray.evaluation.item import LETTER_INSTRUCTION
 from vsx_ray.evaluation.validation import Validation
-from vsx_ray.identity import data_key, files_key, model_key, training_keys
+from vsx_ray.identity import data_key, files_key, lettered_key, model_key, training_keys
 from vsx_ray.models.file_hashes import file_hashes
 from vsx_ray.models.interface import Continuations
 from vsx_ray.models.source import Source
@@ -38,7 +38,7 @@ class TrainingJob:
     def id(self) -> str:
         validation = [self.validation.content(), self.validation_steps] if self.validation else None
         data = (
-            data_key([[[self.data_hash, self.order, LETTER_INSTRUCTION]]])
+            lettered_key(self.data_hash, self.order, LETTER_INSTRUCTION)
             if self.is_lettered
             else self.data_hash
         )

@@ -85,11 +85,13 @@ def train(
 
 
 def learning_rate(train: TrainSettings, index: int, steps: int) -> float:
+    """The language layers' rate at a step. The vision side's keeps its ratio to it."""
+    peak, _ = train.learning_rates()
     if index < train.warmup_steps:
-        return train.lr * (index + 1) / train.warmup_steps
+        return peak * (index + 1) / train.warmup_steps
     done = (index - train.warmup_steps) / (steps - train.warmup_steps)
     return (
-        train.lr
+        peak
         * {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[train.schedule]
     )
 
@@ -140,11 +142,12 @@ def _take_step(
     dist.all_reduce(totals)
     *sums, all_questions = totals.tolist()
     means = {name: value / all_questions for name, value in zip(MEASURES, sums, strict=True)}
-    loss = means["sft_loss"] + means["preference_loss"]
-    if not math.isfinite(loss):
+    if engine.loss.recipe.objective.loss:
+        del means["preference_loss"]
+    if not math.isfinite(loss := means["loss"]):
         raise Diverged(f"The loss is {loss} at step {number}. Lower train.lr, or set model.dtype: float32.")
     margin = means["positive_logprob"] - means["negative_logprob"]
-    return {"step": number, "loss": loss, **means, "margin": margin, "grad_norm": grad_norm, "lr": lr}
+    return {"step": number, **means, "margin": margin, "grad_norm": grad_norm, **engine.rates(lr)}
 
 
 def _finish(

@@ -17,7 +17,7 @@ from vsx_ray.training.formats import answer_row
 from vsx_ray.training.objectives.scores import Scores, losses
 
 # What `PassLoss` sums over questions. Log-probs are per token, as in the paper's Fig. 6.
-MEASURES = ("sft_loss", "preference_loss", "positive_logprob", "negative_logprob")
+MEASURES = ("loss", "sft_loss", "preference_loss", "positive_logprob", "negative_logprob")
 
 
 @dataclass
@@ -59,7 +59,7 @@ class PassLoss(nn.Module):
     def __init__(self, model: LocalModel, recipe: Recipe) -> None:
         super().__init__()
         self.adapter = model.adapter
-        self.model, self._recipe = model, recipe
+        self.model, self.recipe = model, recipe
         self.sums = torch.zeros(len(MEASURES), device=model.model.device)
 
     def forward(self, batch: Pass) -> Tensor:
@@ -67,12 +67,15 @@ class PassLoss(nn.Module):
         logprob = pass_logprobs(self.model, batch)
         tokens = [[answer.scored for answer in exchange] for exchange in batch.exchanges]
         scores = Scores(logprob, to_device(tokens, logprob.device), batch.reference)
-        sft, preference = losses(scores, self._recipe.objective, self._recipe.loss)
+        recipe = self.recipe
+        loss, preference = losses(scores, recipe.objective, recipe.loss, recipe.train.sft_weight)
         if batch.weight:
             per_token = scores.per_token.detach()
-            measures = torch.stack([sft, preference, per_token[:, 0], per_token[:, 1:].mean(dim=1)])
+            measures = torch.stack(
+                [loss, scores.sft, preference, per_token[:, 0], per_token[:, 1:].mean(dim=1)]
+            )
             self.sums = self.sums + measures.detach().sum(dim=1)
-        return (sft + preference).sum() * batch.weight
+        return loss.sum() * batch.weight
 
     def take_sums(self) -> Tensor:
         sums, self.sums = self.sums, torch.zeros_like(self.sums)
