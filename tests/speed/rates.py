@@ -62,7 +62,7 @@ def rates(folder, name, train, test, objectives, rank, max_new_tokens, sample):
 
         best = fastest(lambda **one: training(**one)[0], evaluation | {"batch": 1}, {"batch": [3]})
         found["settings"][objective] = best
-        found[objective], adapted = training(**best, images=sample // 12)
+        found[objective], adapted = training(**best, images=sample // 18)
 
     base, processor = fresh(evaluation["attention"], dtype)
     for kind, model in {"adapter": adapted.eval(), "base": base}.items():

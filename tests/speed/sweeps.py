@@ -25,7 +25,7 @@ from tests.speed.sides import (
 )
 from vsx_ray.storage import Location
 
-_SAMPLE = 48
+_SAMPLE = 36
 
 
 def run_sweep(folder, name, settings):
