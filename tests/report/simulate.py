@@ -1,5 +1,8 @@
 """Simulated sweeps, whose true accuracies are known."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 from PIL import Image
@@ -15,12 +18,14 @@ from vsx_ray.report.rows import pool_seeds
 from vsx_ray.storage import Location
 
 SENSORS = ("thermal", "depth", "xray")
+AWKWARD = "=1+1 <b id='x'>|*a*_b_ [c](d) $e^{2}$ \\f 50% & #1 ~ é [red]"
 LETTERS = np.array(list("ABCD"))
 
 
 def cell(objective="base", k=None, n=None, seed=None, **fields):
     settings = {"k": k, "n": n, "seed": seed} | fields.get("swept", {})
-    name = " ".join([objective, *(f"{key}={value}" for key, value in settings.items() if value is not None)])
+    words = [f"{key.removeprefix('train.')}={value}" for key, value in settings.items() if value is not None]
+    name = " ".join([objective, *words])
     defaults = {
         "cell": name,
         "key": name,
@@ -42,6 +47,7 @@ def questions(images=20, sensors=SENSORS, tasks=TASKS):
         question="What of " + table["id"] + "?",
         answer=np.random.default_rng(0).choice(LETTERS, len(table)),
         options=4,
+        choices=json.dumps({letter: f"Option {letter}" for letter in "ABCD"}),
         image_file="",
         image_display=Display().model_dump_json(),
     )
@@ -95,8 +101,11 @@ def steps_of(one, count=12):
     )
 
 
-def write_sweep(output, cells, asked=None, *, blind=True, **fields):
-    """A sweep's folder as the driver leaves it. Accuracy grows with k and n, on all sensors but RGB."""
+def write_sweep(output, cells, asked=None, *, blind=True, control=None, **fields):
+    """A sweep's folder as the driver leaves it. Accuracy grows with k and n, on all sensors but RGB.
+
+    `control` is the questions of a second benchmark, which has no pictures.
+    """
     asked = questions(sensors=(*SENSORS, "rgb")) if asked is None else asked
     rng = np.random.default_rng(0)
     image, names = pd.factorize(asked["image"])
@@ -116,12 +125,16 @@ def write_sweep(output, cells, asked=None, *, blind=True, **fields):
         tables.append(graded(asked, outcomes(rng, difficulty, accuracy), one.cell))
         if blind:
             tables.append(graded(asked, outcomes(rng, difficulty, 0.25 + gain / 3), one.cell, "test-blind"))
+        if control is not None:
+            tables.append(graded(control, outcomes(rng, np.zeros(len(control)), 0.7), one.cell, "control"))
         if one.n:
             steps.append(steps_of(one))
             one.adapter = str(output / "adapters" / str(len(steps)))
             (Location(one.adapter) / "adapter_config.json").write(b"{}")
     defaults = {"output": str(output), "command": "vsx sweep simulated.yaml", "versions": {"torch": "2"}}
     manifest = manifest_of(cells, ["test", "test-blind"][: 1 + blind], **defaults | fields)
+    if control is not None:
+        manifest.benchmarks.append(BenchmarkInfo(name="control", layout="mmbench", source="control"))
     folder = Location.of(output) / manifest.name
     manifest.write(folder)
     for name, parts in (("predictions", tables), ("steps", steps)):
@@ -176,3 +189,27 @@ def search_of(cells, count=6):
 
 def four_cells():
     return [cell(), cell("sft", n=8, seed=0), cell("dna", 1, 8, 0), cell("dna", 3, 8, 0)]
+
+
+def table6(seeds=(0,)):
+    """The cells of sweeps/table6.yaml."""
+    methods = [("sft", None), ("dpo", 1), ("ipo", 1), ("simpo", 1), ("dna", 3)]
+    return [cell(), *(cell(*method, n, seed) for method in methods for n in (200, 50) for seed in seeds)]
+
+
+def margin():
+    """The cells of sweeps/margin.yaml."""
+    grid = [
+        {"train.dna.alpha": alpha, "train.dna.beta": beta}
+        for alpha in (1.0, 2.0, 4.0)
+        for beta in (0.0, 0.2, 1.0)
+    ]
+    return [cell(), *(cell("dna", 3, 200, 0, swept=swept) for swept in grid)]
+
+
+def first(share, asked):
+    return np.arange(len(asked)) < round(share * len(asked))
+
+
+def path(report, name):
+    return Path(report.folder.uri, name)

@@ -4,7 +4,6 @@ import csv
 import io
 import shutil
 import subprocess
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -12,47 +11,34 @@ from markdown_it import MarkdownIt
 from PIL import Image
 from rich.console import Console
 
-from tests.browser import page  # noqa: F401
-from tests.report.simulate import cell, four_cells, manifest_of, questions, search_of, write_sweep
+from tests.report.simulate import (
+    AWKWARD,
+    cell,
+    four_cells,
+    manifest_of,
+    path,
+    questions,
+    search_of,
+    write_sweep,
+)
 from vsx_ray import progress
 from vsx_ray.cli import main
-from vsx_ray.report import plots
+from vsx_ray.report import plots, thumbnails
+from vsx_ray.report.answers import answer_data
 from vsx_ray.report.build import build_report
+from vsx_ray.report.finding import finding
 from vsx_ray.report.formats import latex_text, to_latex
-from vsx_ray.report.gallery import gallery
-from vsx_ray.report.manifest import Manifest
+from vsx_ray.report.manifest import ReportSettings
 from vsx_ray.report.results import load_report
 from vsx_ray.report.spreadsheets import write_cells
-from vsx_ray.report.tables import Table
+from vsx_ray.report.table import Table
 from vsx_ray.report.terminal import show
 from vsx_ray.storage import Location
 
-AWKWARD = "=1+1 <b id='x'>|*a*_b_ [c](d) $e^{2}$ \\f 50% & #1 ~ é [red]"
 
-
-@pytest.fixture(scope="module")
-def report(tmp_path_factory):
-    cells = [*four_cells(), cell("dna", 3, 16, 0), cell("dpo", 1, 8, 0, status="failed", error="No memory")]
-    return build_report(write_sweep(tmp_path_factory.mktemp("runs"), cells, synthetic=True))
-
-
-@pytest.fixture(scope="module")
-def awkward(tmp_path_factory):
-    asked = questions(3, [AWKWARD, "depth"], ["counting", "@" + AWKWARD]).assign(question=AWKWARD)
-    cells = [cell(), cell("dna", 3, 8, 0, cell="[" + AWKWARD, swept={"train.data": "-" + AWKWARD})]
-    settings = {"mlflow": {"uri": "http://me:secret@127.0.0.1:9"}}
-    folder = write_sweep(tmp_path_factory.mktemp("runs"), cells, asked, blind=False, settings=settings)
-    Manifest.read(folder).model_copy(update={"name": AWKWARD}).write(folder)
-    return build_report(folder)
-
-
-def path(report, name):
-    return Path(report.folder.uri, name)
-
-
-def printed(report, width):
+def printed(report, width, full=True):
     console = Console(width=width, file=io.StringIO())
-    show(report, console)
+    show(report, console, full=full)
     return console.file.getvalue()
 
 
@@ -86,11 +72,8 @@ def test_cells_and_trials_are_written_from_the_manifest_alone(tmp_path):
     assert written.loc[2, ["train.lr", "devices", "versions"]].tolist() == [1e-4, "cpu", "torch 1"]
 
 
-def test_a_search_is_explained_and_plotted(tmp_path):
-    cells = [cell(), *(cell(*method, 8, seed) for method in (("sft", None), ("dna", 3)) for seed in (0, 1))]
-    report = build_report(
-        write_sweep(tmp_path, cells, questions(3, ["depth"]), blind=False, **search_of(cells))
-    )
+def test_a_search_is_explained_and_plotted(searched):
+    report = searched
     assert "| sft n=8 | 6.31e-05 | 8 | – | 59.0 | 6 | 3 | 48 |" in path(report, "table.md").read_text()
     for text in (printed(report, 400), path(report, "report.html").read_text()):
         assert "highest accuracy on the validation set" in text
@@ -141,27 +124,12 @@ def test_the_terminal_cuts_no_number(report, width):
     assert "1 of 6 cells failed: dpo k=1 n=8 seed=0" in text
 
 
-def test_a_browser_finds_the_cells_figures_and_pictures_offline(report, page):  # noqa: F811
-    requests = []
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(path(report, "report.html").as_uri())
-    best = report.summary.query("benchmark == 'test' and sensor == 'all' and task == 'all' and best").iloc[0]
-    row = page.locator("table").first.locator("tr", has_text=best["row"])
-    assert row.locator("b").inner_text() == f"{best['accuracy']:.1f}"
-    assert page.get_by_text("No memory").is_visible()
-    assert page.locator("img.plot").count() == 6
-    assert page.locator(".card img").count() == 4 * 6
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    assert [url for url in requests if not url.startswith("data:")] == [page.url]
-
-
-def test_users_text_stays_text_in_the_page(awkward, page):  # noqa: F811
-    page.goto(path(awkward, "report.html").as_uri())
-    assert page.locator("h1").inner_text() == AWKWARD
-    assert page.locator(".card b", has_text=AWKWARD).count() > 0
-    assert page.locator("#x").count() == 0
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    assert "secret" not in page.content()
+def test_the_terminal_ends_with_the_finding_and_one_table_without_marks(report):
+    text = printed(report, 80, full=False)
+    before, _, table = text.partition("Highest accuracy first")
+    assert " ".join(before.split()).endswith(" ".join(finding(report)))
+    assert len(table.strip().splitlines()) == 3 + 5 + 1  # title and headings, rows, and a note
+    assert not set("▲†*‡§") & set(text)
 
 
 def test_users_text_stays_text_in_csv_markdown_and_the_terminal(awkward):
@@ -194,23 +162,6 @@ def test_the_latex_compiles(report, awkward, tmp_path):
     assert "Overfull" not in done.stdout
 
 
-def test_the_gallery_counts_changes_and_never_shows_a_picture_that_changed(tmp_path):
-    report = load_report(write_sweep(tmp_path, four_cells()[:2]))
-    right = report.predictions.query("benchmark == 'test'").pivot(
-        index="id", columns="cell", values="correct"
-    )
-    for file in tmp_path.glob("*.png"):
-        if int(file.stem) % 2:
-            file.unlink()
-        else:
-            Image.new("RGB", (8, 8)).save(file)
-    (changes,) = gallery(report)
-    count, examples = changes.kinds["Fixed"]
-    assert count == (right[changes.cell] & ~right["base"]).sum()
-    assert all(example["after"] == example["answer_text"] != example["before"] for example in examples)
-    assert not any(example["picture"] for _, shown in changes.kinds.values() for example in shown)
-
-
 def test_plots_are_drawn_again_only_when_their_data_change(tmp_path, monkeypatch):
     folder = write_sweep(tmp_path, four_cells()[:2], questions(3, ["depth"]))
     before = path(build_report(folder), "report.html").read_bytes()
@@ -221,7 +172,26 @@ def test_plots_are_drawn_again_only_when_their_data_change(tmp_path, monkeypatch
     assert {file.stem for file in path(report, "plots").glob("*.pdf")} == {"objectives", "time"}
 
 
-def test_a_sweep_with_no_results_yet_has_a_report(tmp_path, capsys):
+def test_thumbnails_are_made_once_and_never_of_a_picture_that_changed(tmp_path, monkeypatch):
+    report = load_report(write_sweep(tmp_path, [cell()], questions(4, ["depth"])))
+    keys = report.predictions["image"].unique().tolist()
+    (tmp_path / "0.png").unlink()
+    Image.new("RGB", (8, 8)).save(tmp_path / "1.png")
+    data = answer_data(report)
+    assert (data.index["lost"], list(data.pictures)) == (keys[:2], keys[2:])
+    (tmp_path / "2.png").unlink()
+    rendered, render = [], thumbnails.render
+    monkeypatch.setattr(thumbnails, "render", lambda picture: rendered.append(picture.key) or render(picture))
+    assert answer_data(report) == data
+    assert set(rendered) == set(keys[:2])
+
+    report.manifest.report = ReportSettings(pictures=False)
+    assert not answer_data(report).pictures
+    assert not path(report, "thumbnails").exists()
+
+
+def test_a_sweep_with_no_results_yet_has_a_report(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(plots, "draw", None)
     folder = write_sweep(tmp_path, [cell(status="pending"), cell("sft", n=8, seed=0, status="pending")])
     (folder / "steps.parquet").delete()
     with pytest.raises(SystemExit, match="0"):

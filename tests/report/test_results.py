@@ -1,14 +1,14 @@
 """Figures, comparisons and controls, on answers chosen so that the result can be worked out here."""
 
-import numpy as np
 import pandas as pd
 import pytest
 
-from tests.report.simulate import cell, graded, manifest_of, questions, report_of
+from tests.report.simulate import cell, first, graded, manifest_of, questions, report_of
 from vsx_ray.report import paper, tables
 from vsx_ray.report.manifest import BenchmarkInfo, ReportSettings
+from vsx_ray.report.pairs import comparisons
 from vsx_ray.report.results import analyse
-from vsx_ray.report.rows import comparisons, pool_seeds
+from vsx_ray.report.rows import pool_seeds
 
 BASE, SFT, DNA = cell(), cell("sft", n=8, seed=0), cell("dna", 3, 8, 0)
 
@@ -17,10 +17,6 @@ def line(table, **wanted):
     wanted = {"benchmark": "test", "sensor": "all", "task": "all"} | wanted
     (found,) = table[(table[list(wanted)] == pd.Series(wanted)).all(axis=1)].to_dict("records")
     return found
-
-
-def first(share, asked):
-    return np.arange(len(asked)) < round(share * len(asked))
 
 
 def test_averages_weigh_tasks_equally_and_all_weighs_questions_equally():
@@ -88,6 +84,8 @@ def test_which_rows_are_compared():
         ("sft", "dna k=3 n=8 lr=2 alpha=5", "sft n=8 lr=2"),
         ("objective", "dna k=1 n=8 lr=1 alpha=2", "dpo k=1 n=8 lr=1"),
         ("k", "dna k=3 n=8 lr=1 alpha=2", "dna k=1 n=8 lr=1 alpha=2"),
+        ("setting", "sft n=8 lr=2", "sft n=8 lr=1"),
+        ("setting", "sft n=50 lr=1", "sft n=8 lr=1"),
         ("objective_and_k", "dna k=3 n=8 lr=2 alpha=5", "ipo k=2 n=8 lr=2"),
     }
 
@@ -107,6 +105,9 @@ def test_seeds_are_paired_and_a_missing_one_is_left_out():
     assert (gain["row"], gain["against"], gain["seeds"]) == ("dna k=3 n=8", "sft n=8", 2)
     assert (gain["difference"], gain["spread"]) == pytest.approx((10, 0))
     assert line(report.summary, row="sft n=8")["accuracy"] == pytest.approx(50)
+    rows, notes = overview(report)
+    assert rows["dna k=3 n=8"]["sft"].remark == "2 of 3 seeds"
+    assert "only the seeds that both rows finished" in notes
 
 
 def test_cells_that_answered_other_questions_are_not_paired():
@@ -297,3 +298,112 @@ def test_each_file_of_a_swept_benchmark_has_its_own_table_and_layout():
         one.title: list(dict(one.blocks[""])) for one in tables.publication_tables(report) if "" in one.blocks
     }
     assert shown == {"test (a.jsonl): overall": ["base a"], "test (b): overall": ["base b"]}
+
+
+def test_each_adapter_has_its_own_rgb_verdict_with_the_reason():
+    easy = questions(1000, ["rgb"], ["counting"])
+    mixed = pd.concat([questions(994, ["rgb"], ["counting"]), questions(6, ["rgb"], ["contextual"])])
+    seeds = [cell("dna", 3, 8, seed) for seed in range(3)]
+    answers = [graded(easy, first(0.8, easy), one.cell) for one in (BASE, *seeds[:2])]
+    answers += [graded(easy, first(0.71, easy), seeds[2].cell)]
+    answers += [graded(mixed, first(0.997, mixed), one.cell, "other") for one in (BASE, *seeds[1:])]
+    answers += [graded(mixed, first(0.994, mixed), seeds[0].cell, "other")]
+    report = report_of([BASE, *seeds], answers)
+    # MLflow's tags are these.
+    assert report.cells["rgb_verdict"].tolist() == [None, "preserved", "preserved", "degraded"]
+    assert overview(report)[0]["dna k=3 n=8"]["rgb"].text == "1 degraded, 2 preserved"
+    (table,) = tables.rgb_tables(report)
+    shown = {name: [one.text for one in entries.values()] for name, entries in table.blocks[""]}
+    assert shown[seeds[0].cell] == ["preserved", "other", "−0.3", "contextual", "50.0 to 0.0"]
+    assert shown[seeds[2].cell] == ["degraded", "test", "−9.0", "counting", "80.0 to 71.0"]
+    assert len(shown[seeds[1].cell]) == 3
+
+
+def test_equal_answers_are_explained_and_an_equal_column_has_no_best():
+    asked = questions(10, ["thermal"], ["counting", "position"])
+    right = first(0.5, asked) & (asked["task"] == "position")
+    swapped = ~first(0.5, asked) & (asked["task"] == "position")
+    answers = [
+        graded(asked, one, name) for one, name in ((right, "base"), (right, SFT.cell), (swapped, DNA.cell))
+    ]
+    report = report_of([BASE, SFT, DNA], answers)
+    assert not report.summary[["best", "tied"]].any(axis=None)
+    rows, notes = overview(report)
+    assert [rows[name]["base"].remark for name in ("sft n=8", "dna k=3 n=8")] == ["same answers", ""]
+    assert "could still differ on other images" in notes
+
+
+def test_a_best_row_that_is_behind_on_the_shared_seed_has_not_beaten_its_rival():
+    asked, sft, dna = questions(400, ["thermal"], ["counting"]), [SFT, cell("sft", n=8, seed=1)], DNA
+    shares = {sft[0].cell: 0.7, sft[1].cell: 0.3, dna.cell: 0.6}
+    report = report_of([*sft, dna], [graded(asked, first(shares[name], asked), name) for name in shares])
+    assert line(report.summary, objective="sft")["tied"]
+
+
+def test_rows_that_differ_in_one_key_are_compared_as_one_family():
+    asked = questions(100, ["thermal"], ["counting"])
+    cells = [
+        cell("sft", None, 8, 0, swept={"train.lr": lr, "train.lora_rank": rank, "train.lora_alpha": rank})
+        for lr in (2, 1)
+        for rank in (8, 64)
+    ]
+    shares = zip(cells, [0.55, 0.7, 0.5, 0.6], strict=True)
+    report = report_of(cells, [graded(asked, first(share, asked), one.cell) for one, share in shares])
+    found = report.comparisons.query("sensor == task == 'all'")
+    ranks = "train.lora_rank, train.lora_alpha"
+    assert found["setting"].tolist() == ["train.lr", "train.lr", ranks, ranks]
+    assert found["difference"].tolist() == [5, 10, 15, 10]
+    assert found["p_adjusted"].min() == pytest.approx(1 - (1 - found["p_value"].min()) ** 4)
+    (table,) = tables.comparison_tables(report, report.manifest.benchmarks[0])
+    assert list(table.blocks) == [f"Rows that differ only in {keys}" for keys in ("train.lr", ranks)]
+
+
+@pytest.mark.parametrize(("values", "pairs"), [(2, 1), (5, 10), (6, 9), (200, 397)])
+def test_comparisons_grow_no_faster_than_a_keys_values(values, pairs):
+    cells = [cell("sft", None, 8, 0, swept={"train.lr": rate}) for rate in range(values, 0, -1)]
+    found = list(comparisons(pool_seeds(cells)))
+    assert len(found) == pairs
+    assert all(row.first.swept["train.lr"] > other.first.swept["train.lr"] for _, row, other in found)
+
+
+def test_an_outside_adapter_meets_the_base_and_every_seed():
+    asked = questions(100, ["thermal"], ["counting"])
+    outside = [cell("adapter", cell=name, swept={"eval.adapters": name}) for name in ("mine", "theirs")]
+    cells = [BASE, DNA, cell("dna", 3, 8, 1), *outside]
+    shares = zip(cells, [0.3, 0.6, 0.7, 0.5, 0.4], strict=True)
+    report = report_of(cells, [graded(asked, first(share, asked), one.cell) for one, share in shares])
+    found = report.comparisons.query("sensor == task == 'all'")
+    assert found[["kind", "row", "against", "difference", "seeds"]].to_numpy().tolist() == [
+        ["base", "dna k=3 n=8", "base", 35, 2],
+        ["base", "mine", "base", 20, 1],
+        ["base", "theirs", "base", 10, 1],
+        ["adapter", "dna k=3 n=8", "mine", 15, 2],
+        ["adapter", "dna k=3 n=8", "theirs", 25, 2],
+        ["adapter", "mine", "theirs", 10, 1],
+    ]
+
+
+def test_rows_of_two_sweeps_are_compared_with_no_seed_used_twice():
+    asked = questions(100, ["thermal"], ["counting"])
+    cells = [cell("dna", 3, 8, seed, sweep="a", swept={"train.lr": 1}) for seed in (0, 1)]
+    cells += [cell("dpo", 1, 8, seed, sweep="b", swept={"train.lr": 2}) for seed in (5, 6)]
+    shares = zip(cells, [0.6, 0.7, 0.5, 0.4], strict=True)
+    report = report_of(cells, [graded(asked, first(share, asked), one.cell) for one, share in shares])
+    found = line(report.comparisons)
+    assert (found["kind"], found["difference"], found["seeds"]) == ("sweep", -20, 2)
+
+
+def test_rows_can_be_named_whole_or_word_by_word():
+    cells = [BASE, SFT, DNA, cell("dna", 1, 8, 0), cell("dpo", 1, 8, 0)]
+    names = {"dna k=3 n=8": "Ours", "dpo k=1 n=8": "Ours", "dna": "DNA", "sft n=9": "SFT"}
+    answers = [graded(questions(3), True, one.cell) for one in cells]
+    report = report_of(cells, answers, report=ReportSettings(names=names))
+    assert list(overview(report)[0]) == [
+        "base",
+        "sft n=8",
+        "Ours (dna k=3 n=8)",
+        "DNA k=1 n=8",
+        "Ours (dpo k=1 n=8)",
+    ]
+    assert report.cells["cell"].tolist() == [one.cell for one in cells]
+    assert [note for note in report.notes if "report.names has 'sft n=9'" in note]

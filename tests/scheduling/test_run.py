@@ -64,7 +64,7 @@ def cluster(tmp_path, monkeypatch):
     monkeypatch.setattr(run, "_run_on_the_cluster", stand_in := Cluster())
     for module in (run, preview):
         monkeypatch.setattr(module, "check_all_rows", lambda cells, inputs: None)
-    monkeypatch.setattr("vsx_ray.report.build._plots", lambda report: {})
+    monkeypatch.setattr("vsx_ray.report.build.stored_plots", lambda report: {})
     return stand_in
 
 

@@ -6,7 +6,10 @@ from typing import Annotated
 import typer
 
 
-def command(folder: Annotated[str, typer.Argument(help="A sweep's folder: <output>/<name>.")]) -> None:
+def command(
+    folder: Annotated[str, typer.Argument(help="A sweep's folder: <output>/<name>.")],
+    full: Annotated[bool, typer.Option("--full", help="Print the full tables before the short one.")] = False,
+) -> None:
     """Rebuild a sweep's tables, plots and report.html from its saved predictions."""
     from rich.console import Console
 
@@ -17,5 +20,5 @@ def command(folder: Annotated[str, typer.Argument(help="A sweep's folder: <outpu
 
     with showing(plain_console(sys.stderr)):
         report = build_report(Location.of(folder))
-    show(report, Console())
+    show(report, Console(), full=full)
     print(f"Report: {report.folder / 'report.html'}")

@@ -14,8 +14,9 @@ from vsx_ray.evaluation.layout import sensor_accuracy
 from vsx_ray.evaluation.layouts import find_layout
 from vsx_ray.progress import counted
 from vsx_ray.report.manifest import BenchmarkInfo, CellInfo, Manifest
+from vsx_ray.report.pairs import SETTING, comparisons, differing_keys, match_seeds
 from vsx_ray.report.panel import ALL, Panel, Sample
-from vsx_ray.report.rows import BASE, Row, comparisons, match_seeds
+from vsx_ray.report.rows import BASE, Row
 from vsx_ray.report.statistics import ALPHA, Estimate, accuracy_interval, estimate, holm_sidak
 from vsx_ray.storage import digest
 
@@ -23,11 +24,11 @@ FIGURE = ["benchmark", "sensor", "task"]
 ACCURACY_COLUMNS = [
     "row", *FIGURE, "accuracy", "questions", "ci_low", "ci_high",
     "images", "missing_tasks", "unreadable", "chance", "seeds", "spread", "cut_off", "groups",
-    "effective_groups",
+    "effective_groups", "question_set",
 ]  # fmt: skip
 COMPARISON_COLUMNS = [
     "kind", "row", "against", *FIGURE, "difference", "ci_low", "ci_high", "p_value", "seeds", "spread",
-    "from_unreadable",
+    "from_unreadable", "disagreement", "seeds_finished", "setting",
 ]  # fmt: skip
 RATES = ["unreadable", "cut_off", "chance"]
 PICTURE = "picture"
@@ -100,7 +101,9 @@ class Analysis:
     def __init__(self, manifest: Manifest, predictions: pd.DataFrame) -> None:
         self._benchmarks = {benchmark.name: benchmark for benchmark in manifest.benchmarks}
         self._answers: dict[tuple[str, str], Answers] = {}
+        self._question_sets: dict[Panel, int] = {}
         for panel, members in _panels(manifest, predictions):
+            self._question_sets[panel] = len(self._question_sets) + 1
             samples = panel.resample(np.array([one["correct"].to_numpy(float) for one in members.values()]))
             for (key, one), sample in zip(members.items(), samples, strict=True):
                 unanswered = (one["unreadable"] + one["cut_off"]).to_numpy() > 0
@@ -110,14 +113,17 @@ class Analysis:
     def accuracies(self, rows: Sequence[Row], *, marks: bool = False) -> pd.DataFrame:
         """A line per row and figure. `marks` adds `best`, and `tied` for what cannot be told from it."""
         parts = []
+        answered = {cell for _, cell in self._answers}
+        is_untrained = all(row.is_base for row in rows if any(one.cell in answered for one in row.cells))
         for benchmark in self._benchmarks:
             rivals = defaultdict(list)
             for row in rows:
                 if answers := self._of(benchmark, row.cells):
                     part = _accuracy(row, benchmark, answers)
+                    part["question_set"] = self._question_sets[answers[0].panel]
                     parts.append(part)
                     # Rows compete with those of the same base; untrained models with each other.
-                    block = None if all(other.is_base for other in rows) else row.first.base
+                    block = None if is_untrained else row.first.base
                     rivals[block, answers[0].panel].append((row, part))
             for block_rows in rivals.values() if marks else ():
                 self._mark(benchmark, block_rows)
@@ -126,15 +132,13 @@ class Analysis:
     def comparisons(self, rows: Sequence[Row]) -> pd.DataFrame:
         """Paired differences, with p-values corrected within each benchmark, kind and level of detail."""
         parts = []
+        pairs = comparisons(rows) if self._answers else ()
         for benchmark, (kind, row, other) in counted(
-            list(product(self._benchmarks.values(), comparisons(rows))), "Comparing", "pairs"
+            list(product(self._benchmarks.values(), pairs)), "Comparing", "pairs"
         ):
-            parts.append(
-                _difference(kind, row, other, benchmark.name, self._matched(row, other, benchmark.name))
-            )
+            parts.append(self._difference(kind, row, other, benchmark.name))
             if kind == BASE and benchmark.blind_of:
-                seeds = self._matched(row, other, benchmark.blind_of, benchmark.name)
-                parts.append(_difference(PICTURE, row, other, benchmark.blind_of, seeds))
+                parts.append(self._difference(PICTURE, row, other, benchmark.blind_of, benchmark.name))
         table = _frame([part for part in parts if part], COMPARISON_COLUMNS)
         summary = table["task"].isin([ALL, *GROUPS])
         overall = (table["sensor"] == ALL) & (table["task"] == ALL)
@@ -152,6 +156,27 @@ class Analysis:
         """`row` minus `other`."""
         seeds = self._matched(row, other, benchmark)
         return _paired(seeds) if seeds else None
+
+    def _difference(self, kind: str, row: Row, other: Row, *benchmarks: str) -> dict[str, Any]:
+        if not (seeds := self._matched(row, other, *benchmarks)):
+            return {}
+        panel, difference = _paired(seeds)
+        widest = 100 * len(benchmarks)
+        return _figures(benchmarks[0], panel) | {
+            "kind": kind,
+            "row": row.name,
+            "against": other.name,
+            "difference": difference.value,
+            "ci_low": (difference.value - difference.margin()).clip(-widest),
+            "ci_high": (difference.value + difference.margin()).clip(max=widest),
+            "p_value": difference.p_value(),
+            "seeds": len(seeds),
+            "spread": difference.spread,
+            "from_unreadable": np.mean([_gain(answers, _gap_where_unanswered) for answers in seeds], axis=0),
+            "disagreement": _disagreement(seeds),
+            "seeds_finished": max(len(self._of(benchmarks[0], one.cells)) for one in (row, other)),
+            "setting": ", ".join(differing_keys(row, other)) if kind == SETTING else "",
+        }
 
     def _matched(self, row: Row, other: Row, *benchmarks: str) -> list[list[Answers]]:
         """For each seed that both rows have, their answers to each benchmark in turn."""
@@ -172,11 +197,14 @@ class Analysis:
         # The best was chosen after seeing the results, so every pair counts as a comparison (Bonferroni).
         level = ALPHA / max(len(rivals) * (len(rivals) - 1) / 2, 1)
         for (row, part), value in zip(rivals, values, strict=True):
-            part["best"] = np.isclose(value, values.max(0)) & (len(rivals) > 1)
+            # Where all are equal, as in a column of zeros, none is the best.
+            part["best"] = np.isclose(value, values.max(0)) & ~np.isclose(value, values.min(0))
             part["tied"] = ~np.isclose(value, values.max(0))
             for winner in set(winners[part["tied"]]):
                 if paired := self.paired(rivals[winner][0], row, benchmark):
-                    part["tied"] &= (winners != winner) | (paired[1].p_value() >= level)
+                    # On the seeds that the two share, the best may even be behind.
+                    is_behind = (paired[1].p_value() < level) & (paired[1].value > 0)
+                    part["tied"] &= (winners != winner) | ~is_behind
 
 
 def flag(replies: pd.DataFrame, column: str) -> np.ndarray:
@@ -256,25 +284,10 @@ def _gap_where_unanswered(ours: Answers, theirs: Answers) -> np.ndarray:
     return ours.panel.percent((ours.correct - theirs.correct) * (ours.unanswered | theirs.unanswered))
 
 
-def _difference(
-    kind: str, row: Row, other: Row, benchmark: str, seeds: list[list[Answers]]
-) -> dict[str, Any]:
-    if not seeds:
-        return {}
-    panel, difference = _paired(seeds)
-    widest = 200 if kind == PICTURE else 100
-    return _figures(benchmark, panel) | {
-        "kind": kind,
-        "row": row.name,
-        "against": other.name,
-        "difference": difference.value,
-        "ci_low": (difference.value - difference.margin()).clip(-widest),
-        "ci_high": (difference.value + difference.margin()).clip(max=widest),
-        "p_value": difference.p_value(),
-        "seeds": len(seeds),
-        "spread": difference.spread,
-        "from_unreadable": np.mean([_gain(answers, _gap_where_unanswered) for answers in seeds], axis=0),
-    }
+def _disagreement(seeds: list[list[Answers]]) -> np.ndarray:
+    """The percent of questions that only one of two cells got right."""
+    pairs = [answers[start : start + 2] for answers in seeds for start in range(0, len(answers), 2)]
+    return seeds[0][0].panel.percent(np.mean([ours.correct != theirs.correct for ours, theirs in pairs], 0))
 
 
 def _frame(parts: list[dict[str, Any]], columns: list[str]) -> pd.DataFrame:

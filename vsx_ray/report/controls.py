@@ -1,43 +1,17 @@
-"""Checks on what an accuracy means: RGB preservation, chance level and letter bias."""
+"""Checks on what an accuracy means: the protocol that gave it, and letter bias."""
 
 from collections.abc import Sequence
 
 import pandas as pd
 from scipy import special
 
-from vsx_ray.report.analysis import Analysis
-from vsx_ray.report.manifest import CellInfo, Manifest
-from vsx_ray.report.panel import ALL, Figure
-from vsx_ray.report.rows import BASE, Row, comparisons
+from vsx_ray.report.manifest import CellInfo
+from vsx_ray.report.rows import Row
 from vsx_ray.report.statistics import ALPHA
 
-RGB = "rgb"
-PRESERVED, DEGRADED, INCONCLUSIVE = "preserved", "degraded", "inconclusive"
 # A smaller surplus, in percentage points, is detectable on a large benchmark but changes no conclusion.
 NOTABLE_BIAS = 10
 BIAS_COLUMNS = ["row", "benchmark", "label", "chosen", "right", "biased"]
-
-
-def rgb_verdicts(analysis: Analysis, manifest: Manifest, rows: Sequence[Row]) -> dict[str, str]:
-    """For each trained row with RGB questions: a paired non-inferiority test on every such benchmark."""
-    figure, margin = Figure(RGB, ALL), manifest.report.rgb_margin
-    sighted = [benchmark for benchmark in manifest.benchmarks if not benchmark.blind_of]
-    verdicts = {}
-    for row, base in ((row, base) for kind, row, base in comparisons(rows) if kind == BASE):
-        pairs = [analysis.paired(row, base, one.name) for one in sighted if one.covers(row.first.cell)]
-        changes = [
-            (one[1], one[0].figures.index(figure)) for one in pairs if one and figure in one[0].figures
-        ]
-        if not changes:
-            continue
-        # Any one benchmark can condemn, so that test is corrected. All must pass, so that one is not.
-        if any((change.value + change.margin(ALPHA / len(changes)))[at] < -margin for change, at in changes):
-            verdicts[row.name] = DEGRADED
-        elif all(pairs) and all((change.value - change.margin())[at] > -margin for change, at in changes):
-            verdicts[row.name] = PRESERVED
-        else:
-            verdicts[row.name] = INCONCLUSIVE
-    return verdicts
 
 
 def protocol(cell: CellInfo, benchmark: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from pylatexenc.latexencode import unicode_to_latex
 
-from vsx_ray.report.tables import Entry, Table
+from vsx_ray.report.table import Entry, Table
 
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@")
 _LIMITS = "Small figures are the limits of the interval."
@@ -17,8 +17,8 @@ def markdown_text(text: str) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", " ".join(text.split()))
 
 
-def to_markdown(title: str, tables: Iterable[Table], notes: Sequence[str]) -> str:
-    lines = [f"# {markdown_text(title)}", ""]
+def to_markdown(title: str, finding: Sequence[str], tables: Iterable[Table], notes: Sequence[str]) -> str:
+    lines = [f"# {markdown_text(title)}", "", markdown_text(" ".join(finding)), ""]
     for table in tables:
         headings = ["", *map(markdown_text, table.columns.values())]
         rows = [headings, [":--", *["--:"] * len(table.columns)]]
@@ -36,7 +36,8 @@ def to_markdown(title: str, tables: Iterable[Table], notes: Sequence[str]) -> st
 
 def _markdown(entry: Entry) -> str:
     value = f"**{entry.text}**" if entry.bold else markdown_text(entry.text)
-    return value + markdown_text(entry.mark) + (" ({}, {})".format(*entry.interval) if entry.interval else "")
+    value += markdown_text(entry.mark) + (" ({}, {})".format(*entry.interval) if entry.interval else "")
+    return f"{value}, {markdown_text(entry.remark)}" if entry.remark else value
 
 
 def latex_text(text: str) -> str:
@@ -90,4 +91,6 @@ def _latex(entry: Entry) -> str:
     if entry.interval:
         low, high = (limit.replace("−", "-") for limit in entry.interval)
         value += rf"\,${{}}_{{{low}}}^{{{high}}}$"
+    if entry.remark:
+        value += rf" {{\scriptsize {latex_text(entry.remark)}}}"
     return value

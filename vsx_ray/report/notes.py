@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from vsx_ray.errors import some
+from vsx_ray.errors import did_you_mean, some
 from vsx_ray.evaluation.layouts import find_layout
 from vsx_ray.report.analysis import PICTURE, flag
 from vsx_ray.report.controls import protocol
 from vsx_ray.report.manifest import Manifest
 from vsx_ray.report.report import Report, overall
-from vsx_ray.report.rows import swept
+from vsx_ray.report.rows import pool_seeds, swept
 
 # With fewer independent groups of pictures than this, their number is what makes an interval wide.
 FEW_GROUPS = 20
@@ -26,7 +26,7 @@ _NOT_TUNING = ("train.data", "train.validation")
 def notes_on(report: Report) -> list[str]:
     manifest = report.manifest
     notes = [*manifest.notes, *_unfinished(manifest), *_tuned_on_test(report), *_mixed_devices(manifest)]
-    notes += _sampled(report)
+    notes += [*_sampled(report), *_unused_names(manifest)]
     for benchmark in dict.fromkeys(one.name for one in manifest.benchmarks if not one.blind_of):
         lines = overall(report.summary, benchmark)
         for check in (_few_groups, _cut_off, _unreadable_differences, _at_chance, _letter_bias):
@@ -63,6 +63,15 @@ def _unfinished(manifest: Manifest) -> Iterator[str]:
     for status in ("failed", "pending"):
         if names := [cell.cell for cell in manifest.cells if cell.status == status]:
             yield f"{len(names)} of {len(manifest.cells)} cells {status}: {some(names)}."
+
+
+def _unused_names(manifest: Manifest) -> Iterator[str]:
+    rows = pool_seeds(manifest.cells)
+    known = {part for row in rows for part in (row.name, *row.name.split(" "))}
+    # `vsx eval` runs the bases of a file whose other rows have names too.
+    for name in manifest.report.names if not all(row.is_base for row in rows) else ():
+        if name not in known:
+            yield f"report.names has {name!r}, which is no row of this sweep.{did_you_mean(name, known, True)}"
 
 
 def _tuned_on_test(report: Report) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""report.html: one file, with no script and nothing to fetch."""
+"""report.html: one file, which needs no network."""
 
 import base64
 import io
@@ -9,10 +9,14 @@ from ruamel.yaml import YAML
 
 from vsx_ray.report import tables
 from vsx_ray.report.analysis import has_paper_tasks
-from vsx_ray.report.gallery import ROWS, gallery
+from vsx_ray.report.answers import answer_data
+from vsx_ray.report.finding import finding, short_tables
 from vsx_ray.report.report import Report
 from vsx_ray.report.search import search_tables
 from vsx_ray.report.spreadsheets import listed
+
+# As many as fit a laptop's screen beside the rows' names.
+MOST_COLUMNS = 10
 
 
 def render_page(report: Report, plots: Mapping[str, bytes]) -> str:
@@ -39,12 +43,15 @@ def render_page(report: Report, plots: Mapping[str, bytes]) -> str:
     return environment.get_template("page.html.jinja").render(
         report=report,
         manifest=report.manifest,
+        finding=finding(report),
+        short_tables=list(short_tables(report)),
         benchmarks=benchmarks,
+        rgb=list(tables.rgb_tables(report)),
+        most_columns=MOST_COLUMNS,
         searches=list(search_tables(report.manifest)),
         listed=listed,
         controls=tables.controls_table(report),
         plots={title: base64.b64encode(svg).decode() for title, svg in plots.items()},
-        gallery=gallery(report),
-        gallery_rows=ROWS,
+        answers=answer_data(report),
         settings=settings.getvalue(),
     )

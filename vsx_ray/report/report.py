@@ -24,6 +24,7 @@ class Report:
     results: pd.DataFrame
     cell_comparisons: pd.DataFrame
     scores: pd.DataFrame
+    rgb: pd.DataFrame
     # By row: cells that differ only in their seed, pooled.
     rows: list[Row]
     summary: pd.DataFrame

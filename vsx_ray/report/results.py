@@ -10,13 +10,13 @@ import pyarrow as pa
 from vsx_ray.errors import VsxError, some
 from vsx_ray.evaluation.grading import headline
 from vsx_ray.evaluation.layouts import find_layout
-from vsx_ray.report import controls
+from vsx_ray.report import controls, rgb
 from vsx_ray.report.analysis import FIGURE, Analysis, flag, passes_of
 from vsx_ray.report.manifest import Manifest
 from vsx_ray.report.notes import notes_on
 from vsx_ray.report.panel import ALL
 from vsx_ray.report.report import WITHOUT, Report
-from vsx_ray.report.rows import BASE, Row, pool_seeds
+from vsx_ray.report.rows import BASE, Row, each_cell, pool_seeds
 from vsx_ray.report.spreadsheets import INTEGERS, SETTINGS, cells_table
 from vsx_ray.storage import Location
 
@@ -31,42 +31,46 @@ def analyse(folder: Location, manifest: Manifest, predictions: pd.DataFrame, ste
     predictions = predictions[
         known & predictions["benchmark"].isin([one.name for one in manifest.benchmarks])
     ]
-    rows, singles = pool_seeds(manifest.cells), [Row(cell.cell, (cell,)) for cell in manifest.cells]
+    rows, singles = pool_seeds(manifest.cells, manifest.report.names), each_cell(manifest.cells)
     analysis = Analysis(manifest, predictions)
     far = _far_from_training(manifest, predictions)
-    without = Analysis(manifest, far)
+    without = Analysis(manifest, far) if len(far) else None
 
     def accuracies(rows: Sequence[Row], marks: bool) -> pd.DataFrame:
         columns = ["accuracy", "ci_low", "ci_high", "questions"]
-        return _beside(
-            analysis.accuracies(rows, marks=marks), without.accuracies(rows), ["row", *FIGURE], columns
-        )
+        others = without.accuracies(rows) if without else None
+        return _beside(analysis.accuracies(rows, marks=marks), others, ["row", *FIGURE], columns)
 
     def comparisons(rows: Sequence[Row]) -> pd.DataFrame:
         keys, columns = ["kind", "row", "against", *FIGURE], ["difference", "ci_low", "ci_high", "finding"]
-        return _beside(analysis.comparisons(rows), without.comparisons(rows), keys, columns)
+        return _beside(
+            analysis.comparisons(rows), without.comparisons(rows) if without else None, keys, columns
+        )
 
     cell_comparisons = comparisons(singles)
     scores = _beside(
         official_scores(manifest, predictions),
-        official_scores(manifest, far),
+        official_scores(manifest, far) if without else None,
         ["cell", "benchmark", "figure"],
         ["score"],
     )
+    results = _results(singles, accuracies(singles, marks=False), cell_comparisons, scores)
+    verdicts = rgb.rgb_verdicts(analysis, manifest, results)
     report = Report(
         folder=folder,
         manifest=manifest,
         predictions=predictions,
         steps=steps,
-        cells=cells_table(manifest, controls.rgb_verdicts(analysis, manifest, singles)),
-        results=_results(singles, accuracies(singles, marks=False), cell_comparisons, scores),
+        cells=cells_table(manifest, verdicts.set_index("cell")["verdict"].to_dict()),
+        results=results,
         cell_comparisons=cell_comparisons,
         scores=scores,
+        rgb=verdicts,
         rows=rows,
         summary=_settings(rows).merge(accuracies(rows, marks=True), on="row").drop(columns="seed"),
         comparisons=comparisons(rows),
         bias=controls.letter_bias(predictions, rows),
-        rgb_verdicts=controls.rgb_verdicts(analysis, manifest, rows),
+        rgb_verdicts=rgb.verdicts_of_rows(verdicts, rows),
     )
     return replace(report, notes=notes_on(report))
 
@@ -80,7 +84,11 @@ def _far_from_training(manifest: Manifest, predictions: pd.DataFrame) -> pd.Data
     ]
 
 
-def _beside(table: pd.DataFrame, without: pd.DataFrame, keys: list[str], columns: list[str]) -> pd.DataFrame:
+def _beside(
+    table: pd.DataFrame, without: pd.DataFrame | None, keys: list[str], columns: list[str]
+) -> pd.DataFrame:
+    if without is None:
+        return table.assign(**{column + WITHOUT: float("nan") for column in columns})
     return table.merge(without[[*keys, *columns]], on=keys, how="left", suffixes=("", WITHOUT))
 
 

@@ -1,15 +1,14 @@
-"""The rows of a table (cells that differ only in their seed), and which rows are worth comparing."""
+"""The rows of a table (cells that differ only in their seed), and their names."""
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
+from vsx_ray.config.objectives import ADAPTER, BASE
 from vsx_ray.report.manifest import CellInfo, without_seed
 
-BASE = "base"
 SFT = "sft"
 
 
@@ -26,74 +25,51 @@ class Row:
     def is_base(self) -> bool:
         return self.first.objective == BASE
 
+    @property
+    def is_trained(self) -> bool:
+        """By this sweep, so that it has a seed."""
+        return self.first.objective not in (BASE, ADAPTER)
+
 
 def swept(cell: CellInfo) -> dict[str, Any]:
     return {key: value for key, value in cell.swept.items() if key != "train.seed"}
 
 
-def pool_seeds(cells: Sequence[CellInfo]) -> list[Row]:
+def pool_seeds(cells: Sequence[CellInfo], given: Mapping[str, str] | None = None) -> list[Row]:
     """Rows in the order of their first cell, each base before the rows trained from it."""
     groups = defaultdict(list)
     for cell in cells:
-        settings = [cell.base, cell.objective, cell.k, cell.n, cell.protocol, swept(cell)]
+        settings = [cell.sweep, cell.base, cell.objective, cell.k, cell.n, cell.protocol, swept(cell)]
         groups[json.dumps(settings, sort_keys=True)].append(cell)
     names = [without_seed(group[0].cell) for group in groups.values()]
-    uses = Counter(names)
-    rows = [
-        Row(name if uses[name] == 1 else group[0].cell, tuple(group))
-        for name, group in zip(names, groups.values(), strict=True)
-    ]
+    names = _distinct(names, [group[0].cell for group in groups.values()])
+    shown = [renamed(name, given or {}) for name in names]
+    shown = _distinct(shown, [f"{new} ({old})" for new, old in zip(shown, names, strict=True)])
+    rows = [Row(name, tuple(group)) for name, group in zip(shown, groups.values(), strict=True)]
     bases = list(dict.fromkeys(cell.base for cell in cells))
     return sorted(rows, key=lambda row: (bases.index(row.first.base), not row.is_base))
 
 
-def match_seeds(row: Row, other: Row) -> list[tuple[CellInfo, CellInfo]]:
-    """Cells to compare. Equal seeds train on the same images, so they are paired; a base has no seed."""
-    return [
-        (cell, rival)
+def each_cell(cells: Sequence[CellInfo]) -> list[Row]:
+    return [Row(cell.cell, (cell,)) for cell in cells]
+
+
+def cell_names(rows: Sequence[Row]) -> dict[str, str]:
+    """What readers see of each cell: its own name or, where the user has named its row, that and its seed."""
+    return {
+        cell.cell: cell.cell
+        if row.name in (cell.cell, without_seed(cell.cell))
+        else row.name + f" seed={cell.seed}" * (len(row.cells) > 1)
+        for row in rows
         for cell in row.cells
-        for rival in other.cells
-        if cell.seed == rival.seed or row.is_base or other.is_base
-    ]
+    }
 
 
-def comparisons(rows: Sequence[Row]) -> Iterator[tuple[str, Row, Row]]:
-    """The kind of comparison, a row, and the row that is subtracted from it."""
-    bases = {row.first.cell: row for row in rows if row.is_base}
-    trained = [row for row in rows if not row.is_base]
-    for row in trained:
-        if row.first.base in bases:
-            yield BASE, row, bases[row.first.base]
-
-    supervised = [row for row in trained if row.first.objective == SFT]
-    preference = [row for row in trained if row.first.objective != SFT]
-    for row in preference:
-        at_n = [one for one in supervised if (one.first.base, one.first.n) == (row.first.base, row.first.n)]
-        # None is alike where each objective has a learning rate of its own.
-        for other in [one for one in at_n if _alike(row.first, one.first)] or at_n:
-            yield SFT, row, other
-
-    # The subject of a comparison comes first: DNA before other losses, a larger k before a smaller.
-    preference.sort(key=lambda row: (row.first.objective != "dna", -(row.first.k or 0)))
-    pairs = [(row, other) for row, other in combinations(preference, 2) if _alike(row.first, other.first)]
-    matched = {_objectives(row, other) for row, other in pairs if row.first.k == other.first.k}
-    for row, other in pairs:
-        same_objective, same_k = row.first.objective == other.first.objective, row.first.k == other.first.k
-        if same_objective:
-            if not same_k:
-                yield "k", row, other
-        elif same_k:
-            yield "objective", row, other
-        elif _objectives(row, other) not in matched:
-            yield "objective_and_k", row, other
+def renamed(name: str, names: Mapping[str, str]) -> str:
+    """`report.names` can name a whole row, or one word of many, such as an objective."""
+    return names.get(name) or " ".join(names.get(word, word) for word in name.split(" "))
 
 
-def _objectives(*rows: Row) -> frozenset[str]:
-    return frozenset(row.first.objective for row in rows)
-
-
-def _alike(cell: CellInfo, other: CellInfo) -> bool:
-    """Equal in base, n and every other swept key that applies to both."""
-    ours, theirs = swept(cell), swept(other)
-    same_keys = all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys())
-    return same_keys and (cell.base, cell.n) == (other.base, other.n)
+def _distinct(names: Sequence[str], longer: Sequence[str]) -> list[str]:
+    uses = Counter(names)
+    return [name if uses[name] == 1 else other for name, other in zip(names, longer, strict=True)]

@@ -7,7 +7,8 @@ from typing import Any
 
 from vsx_ray.config.search import Range, SearchSettings
 from vsx_ray.report.manifest import Manifest, TrialInfo
-from vsx_ray.report.tables import Entry, Table
+from vsx_ray.report.rows import renamed
+from vsx_ray.report.table import Entry, Table
 
 ALGORITHMS = {"optuna": "proposed by Optuna", "random": "drawn at random", "grid": "taken from a grid"}
 
@@ -42,7 +43,7 @@ def search_tables(manifest: Manifest) -> Iterator[Table]:
         for winner in (trial for trial in trials if trial.chosen and trial.validation is not None):
             entries |= {key: Entry(shown(value)) for key, value in winner.settings.items()}
             entries["validation"] = Entry(f"{winner.validation:.{1 if search.metric == 'accuracy' else 3}f}")
-        lines.append((point, entries))
+        lines.append((renamed(point, manifest.report.names), entries))
     columns = {key: key.removeprefix("train.") for key in search.space}
     columns |= {"validation": f"Validation {search.metric}", "trials": "Trials", "stopped": "Stopped early"}
     columns |= {"failed": "Failed"} if any(trial.error for trial in manifest.trials) else {}

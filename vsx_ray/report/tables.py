@@ -1,22 +1,32 @@
-"""The tables that readers see, which the terminal, HTML, Markdown and LaTeX each print in their way."""
+"""The tables of accuracies, differences and controls."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator
 
 import pandas as pd
 
 from vsx_ray.evaluation.averages import GROUPS
 from vsx_ray.report import paper
-from vsx_ray.report.analysis import PICTURE, UNDECIDED, flag, has_paper_tasks
+from vsx_ray.report.analysis import PICTURE, flag, has_paper_tasks
 from vsx_ray.report.controls import NOTABLE_BIAS
 from vsx_ray.report.manifest import BenchmarkInfo
 from vsx_ray.report.notes import tuned_keys
+from vsx_ray.report.pairs import SETTING, SWEEP
 from vsx_ray.report.panel import ALL
 from vsx_ray.report.report import WITHOUT, Report, overall
-from vsx_ray.report.rows import BASE, SFT
+from vsx_ray.report.rows import ADAPTER, BASE, SFT, cell_names
+from vsx_ray.report.table import (
+    PARTIAL,
+    SIGNIFICANT,
+    TIED,
+    Entry,
+    Line,
+    Table,
+    accuracy_entry,
+    difference_entry,
+    difference_notes,
+    signed,
+)
 
-TIED, SIGNIFICANT, PARTIAL, UNREADABLE = "†", "*", "‡", "§"
 SENSOR_ORDER = ["thermal", "depth", "xray"]
 BOLD = "Bold: the best."
 DIFFERENT = f"{SIGNIFICANT} Not zero, after a correction for multiple comparisons that the intervals lack."
@@ -24,6 +34,10 @@ COMPARISON_TITLES = {
     "objective": "Objectives at equal k and n",
     "objective_and_k": "Objectives at equal n but unequal k, which mixes the two effects",
     "k": "More negatives against fewer",
+    ADAPTER: "Against adapters that were trained elsewhere",
+    SFT: "Against SFT",
+    SWEEP: "One sweep against another",
+    SETTING: "Rows that differ only in ",
 }
 OVERVIEW_HEADINGS = {
     "score": "Official score", "score_without": "Score without near-copies", "score_change": "Score change",
@@ -32,30 +46,6 @@ OVERVIEW_HEADINGS = {
     PICTURE: "Gain from picture", "seeds": "Seeds", "spread": "Seed SD", "unreadable": "Unreadable %",
     "cut_off": "Cut off %", "rgb": "RGB",
 }  # fmt: skip
-Line = Mapping[str, Any]
-
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    text: str = "–"
-    interval: tuple[str, str] | None = None
-    mark: str = ""
-    bold: bool = False
-
-
-@dataclass
-class Table:
-    title: str
-    # Keys and headings of the columns after the row's name.
-    columns: dict[str, str]
-    # By the heading of their block ("" for none), the lines: a name, and entries by column key.
-    blocks: dict[str, list[tuple[str, dict[str, Entry]]]]
-    notes: list[str] = field(default_factory=list)
-
-    def has_mark(self, mark: str) -> bool:
-        return any(
-            mark in one.mark for block in self.blocks.values() for _, row in block for one in row.values()
-        )
 
 
 def sensor_order(sensor: str) -> tuple[bool, int, str]:
@@ -72,8 +62,10 @@ def evaluated(report: Report) -> list[BenchmarkInfo]:
 
 
 def marks(report: Report) -> str:
-    by_base = len({row.first.base for row in report.rows}) > 1 and not all(row.is_base for row in report.rows)
-    best = f"{BOLD} {TIED} Cannot be told apart from the best." + " Both within one base model." * by_base
+    by_base = len({row.first.base for row in report.rows}) > 1 and (report.summary["objective"] != BASE).any()
+    best = f"{BOLD} {TIED} Cannot be told apart from the best." + " Both within one base model." * bool(
+        by_base
+    )
     return best + " The best setting was picked on these questions, so its figure is optimistic." * bool(
         tuned_keys(report)
     )
@@ -85,6 +77,7 @@ def publication_tables(report: Report) -> Iterator[Table]:
             yield task_table(report, benchmark)
         yield overview_table(report, benchmark)
         yield from comparison_tables(report, benchmark)
+    yield from rgb_tables(report)
 
 
 def task_table(report: Report, benchmark: BenchmarkInfo) -> Table:
@@ -103,7 +96,7 @@ def task_table(report: Report, benchmark: BenchmarkInfo) -> Table:
     for sensor in sensors[:1] if len(sensors) == 2 else sensors:
         entries: dict[str, dict[str, Entry]] = {}
         for line in lines[lines["sensor"] == sensor].to_dict("records"):
-            entries.setdefault(line["row"], {})[line["task"]] = _accuracy(line)
+            entries.setdefault(line["row"], {})[line["task"]] = accuracy_entry(line)
         block = table.blocks["all sensors" if sensor == ALL else sensor] = list(entries.items())
         for name, values in paper.FIGURES.get(sensor, {}).items() if is_published else ():
             block.append(
@@ -124,14 +117,14 @@ def overview_table(report: Report, benchmark: BenchmarkInfo) -> Table:
     entries: dict[str, dict[str, Entry]] = {}
     for line in lines.to_dict("records"):
         row = entries[line["row"]] = {
-            "accuracy": _accuracy(line),
+            "accuracy": accuracy_entry(line),
             "unreadable": Entry(f"{line['unreadable']:.1f}"),
         }
         if lines["cut_off"].any():
             row["cut_off"] = Entry(f"{line['cut_off']:.1f}")
         if pd.notna(line[f"accuracy{WITHOUT}"]):
-            row["without"] = _accuracy(_without_near_training(line))
-        if line["objective"] != BASE and lines["seeds"].max() > 1:
+            row["without"] = accuracy_entry(_without_near_training(line))
+        if line["objective"] not in (BASE, ADAPTER) and lines["seeds"].max() > 1:
             row["seeds"] = Entry(str(line["seeds"]))
             row["spread"] = Entry(f"{line['spread']:.1f}") if line["seeds"] > 1 else Entry()
         if verdict := report.rgb_verdicts.get(line["row"]):
@@ -146,16 +139,16 @@ def overview_table(report: Report, benchmark: BenchmarkInfo) -> Table:
         ours = differences[(differences["kind"] == kind) & differences["row"].isin(entries)]
         # A row with several SFT rivals has a table of its own, since no one of them is the right one.
         for line in ours.drop_duplicates("row", keep=False).to_dict("records"):
-            entries[line["row"]][key] = _difference(line)
+            entries[line["row"]][key] = difference_entry(line)
             if key == BASE and pd.notna(line[f"difference{WITHOUT}"]):
-                entries[line["row"]]["base_without"] = _difference(_without_near_training(line))
+                entries[line["row"]]["base_without"] = difference_entry(_without_near_training(line))
     if not has_paper_tasks(benchmark):
         _add_scores(report, name, entries)
 
     used = {key for row in entries.values() for key in row}
     columns = {key: heading for key, heading in OVERVIEW_HEADINGS.items() if key in used}
     table = Table(_title(report, benchmark, "overall"), columns, {"": list(entries.items())})
-    table.notes = [*_overview_notes(report, benchmark, lines, table), *_unreadable_note(table)]
+    table.notes = [*_overview_notes(report, benchmark, lines, table), *difference_notes(table)]
     return table
 
 
@@ -170,7 +163,7 @@ def _overview_notes(
         f"{size}chance is {first['chance']:.1f}%. Percent and paired differences in points, with 95% "
         f"intervals over images{_and_seeds(lines)}. {marks(report)}" + f" {DIFFERENT}" * (BASE in columns)
     )
-    if (lines["objective"] != BASE).any() and "seeds" not in columns:
+    if (~lines["objective"].isin([BASE, ADAPTER])).any() and "seeds" not in columns:
         yield "Each row has one seed, so the noise of training is not included."
     if table.has_mark(PARTIAL):
         yield f"{PARTIAL} Some subtasks have no questions, so this is not comparable with published scores."
@@ -184,36 +177,60 @@ def _overview_notes(
     if "blind" in columns:
         yield "Gain when blind: over base, both given a blank image. Gain from picture: the rest."
     if "rgb" in columns:
-        margin = report.manifest.report.rgb_margin
-        yield f"RGB: paired test on all RGB benchmarks of the sweep, with a margin of {margin:g} points."
-
-
-def _unreadable_note(table: Table) -> Iterator[str]:
-    if table.has_mark(UNREADABLE):
-        yield f"{UNREADABLE} Mostly from questions where one of the two gave an unreadable or cut-off reply."
+        yield "RGB: the verdicts of the row's adapters, one for each seed. The RGB table gives the reasons."
 
 
 def comparison_tables(report: Report, benchmark: BenchmarkInfo) -> Iterator[Table]:
-    """Paired differences between trained rows, overall and by sensor."""
+    """Paired differences between rows, overall and by sensor."""
     every = report.lines(report.comparisons, benchmark)
     totals = every[every["task"] == ALL]
     sensors = sorted(set(totals["sensor"]), key=sensor_order)
     columns = {ALL: "All"} | {sensor: sensor for sensor in (sensors[:-1] if len(sensors) > 2 else [])}
     several_rivals = totals[totals["kind"] == SFT].duplicated(["row", "sensor"]).any()
-    blocks = {}
-    for kind, title in (COMPARISON_TITLES | ({SFT: "Against SFT"} if several_rivals else {})).items():
-        entries: dict[str, dict[str, Entry]] = {}
+    entries: dict[str, dict[str, dict[str, Entry]]] = {}
+    for kind in (kind for kind in COMPARISON_TITLES if kind != SFT or several_rivals):
         for line in totals[totals["kind"] == kind].to_dict("records"):
-            entries.setdefault(f"{line['row']} − {line['against']}", {})[line["sensor"]] = _difference(line)
-        if entries:
-            blocks[title] = list(entries.items())
+            block = entries.setdefault(COMPARISON_TITLES[kind] + line["setting"], {})
+            block.setdefault(f"{line['row']} − {line['against']}", {})[line["sensor"]] = difference_entry(
+                line
+            )
+    blocks = {title: list(block.items()) for title, block in entries.items()}
     if blocks:
         note = (
             f"Paired differences in points, with 95% intervals over images{_and_seeds(totals)}. {DIFFERENT}"
         )
-        table = Table(_title(report, benchmark, "one method against another"), columns, blocks, [note])
-        table.notes += _unreadable_note(table)
+        table = Table(_title(report, benchmark, "one row against another"), columns, blocks, [note])
+        table.notes += difference_notes(table)
         yield table
+
+
+def rgb_tables(report: Report) -> Iterator[Table]:
+    """A line per adapter, since an adapter is what gets used, and a mean over seeds can hide a bad one."""
+    names = cell_names(report.rows)
+    lines = []
+    for line in report.rgb.to_dict("records"):
+        entries = {key: Entry(line[key]) for key in ("verdict", "benchmark")}
+        entries["change"] = Entry(signed(line["change"]), (signed(line["ci_low"]), signed(line["ci_high"])))
+        if pd.notna(line["task"]):
+            before = line["task_accuracy"] - line["task_change"]
+            entries["task"] = Entry(line["task"].replace("_", " "), remark=line["task_benchmark"])
+            entries["fall"] = Entry(
+                f"{before:z.1f} to {line['task_accuracy']:.1f}",
+                remark=f"{line['task_questions']:,.0f} questions",
+            )
+        lines.append((names[line["cell"]], entries))
+    columns = {
+        "verdict": "Verdict", "benchmark": "Decided by", "change": "Change there",
+        "task": "Task that fell most", "fall": "Its accuracy",
+    }  # fmt: skip
+    note = (
+        "Paired changes from the base in points, with 95% intervals. Preserved: every RGB benchmark rules out a loss "
+        f"of more than {report.manifest.report.rgb_margin:g} points. Degraded: one shows such a loss, after a "
+        "correction for their number. The verdict is about whole benchmarks, so a task can fall under any verdict; "
+        "with few questions, it may fall by chance."
+    )
+    if lines:
+        yield Table(report.manifest.labelled("RGB accuracy of each adapter"), columns, {"": lines}, [note])
 
 
 def controls_table(report: Report) -> Table:
@@ -223,7 +240,7 @@ def controls_table(report: Report) -> Table:
     for benchmark in report.manifest.benchmarks:
         for line in overall(report.lines(report.summary, benchmark), benchmark.name).to_dict("records"):
             entries = {key: Entry(f"{line[key]:.1f}") for key in ("chance", "unreadable", "cut_off")}
-            entries["accuracy"] = _accuracy(line | {"best": False, "tied": False})
+            entries["accuracy"] = accuracy_entry(line | {"best": False, "tied": False})
             if label := bias.get((line["row"], benchmark.name)):
                 entries["label"] = Entry(label["label"], mark="!" * label["biased"])
                 entries |= {key: Entry(f"{label[key]:.1f}") for key in ("chosen", "right")}
@@ -250,7 +267,7 @@ def _add_scores(report: Report, benchmark: str, entries: dict[str, dict[str, Ent
             if ours[f"score{WITHOUT}"].notna().any():
                 entries[row.name]["score_without"] = Entry(f"{ours[f'score{WITHOUT}'].mean():.1f}")
             if ours["score_change"].notna().any():
-                entries[row.name]["score_change"] = Entry(_signed(ours["score_change"].mean()))
+                entries[row.name]["score_change"] = Entry(signed(ours["score_change"].mean()))
 
 
 def _title(report: Report, benchmark: BenchmarkInfo, subject: str) -> str:
@@ -268,18 +285,3 @@ def _without_near_training(line: Line) -> Line:
         **unmarked,
         **{key.removesuffix(WITHOUT): one for key, one in line.items() if WITHOUT in key},
     }
-
-
-def _accuracy(line: Line) -> Entry:
-    mark = TIED * bool(line["tied"]) + PARTIAL * bool(line["missing_tasks"])
-    interval = f"{line['ci_low']:.1f}", f"{line['ci_high']:.1f}"
-    return Entry(f"{line['accuracy']:.1f}", interval, mark, bool(line["best"]))
-
-
-def _difference(line: Line) -> Entry:
-    mark = SIGNIFICANT * (line["finding"] != UNDECIDED) + UNREADABLE * bool(line["mostly_unreadable"])
-    return Entry(_signed(line["difference"]), (_signed(line["ci_low"]), _signed(line["ci_high"])), mark)
-
-
-def _signed(value: float) -> str:
-    return f"{value:+z.1f}".replace("-", "−")

@@ -1,4 +1,4 @@
-"""The final tables, for a terminal of 80 columns or more."""
+"""The end of a sweep's output, for a terminal of 80 columns or more."""
 
 import re
 from collections.abc import Iterator
@@ -9,9 +9,11 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from vsx_ray.report.analysis import has_paper_tasks
+from vsx_ray.report.finding import finding, short_tables
 from vsx_ray.report.report import Report
 from vsx_ray.report.search import search_tables
-from vsx_ray.report.tables import BOLD, Entry, Table, evaluated, marks, overview_table, task_table
+from vsx_ray.report.table import Entry, Table
+from vsx_ray.report.tables import BOLD, evaluated, marks, overview_table, rgb_tables, task_table
 
 SHORT_HEADINGS = {
     "existence": "Exist", "counting": "Count", "position": "Posit", "description": "Descr",
@@ -25,7 +27,19 @@ NAME_WIDTH = 20
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
-def show(report: Report, console: Console) -> None:
+def show(report: Report, console: Console, *, full: bool = False) -> None:
+    """The notes, the finding and one short table. With `full`, the other tables come first."""
+    if full:
+        _print_in_full(report, console)
+    for note in report.notes:
+        console.print(_text(f"Note: {note}", "yellow"))
+    console.print()
+    console.print(_text(" ".join(finding(report)), "bold"), end="\n\n")
+    for table in short_tables(report):
+        _print(table, console, intervals=False)
+
+
+def _print_in_full(report: Report, console: Console) -> None:
     for benchmark in evaluated(report):
         if has_paper_tasks(benchmark):
             table = task_table(report, benchmark)
@@ -34,12 +48,10 @@ def show(report: Report, console: Console) -> None:
             )
             _print(table, console, intervals=False)
         _print(overview_table(report, benchmark), console, intervals=True)
+    for table in rgb_tables(report):
+        _print(table, console, intervals=True)
     for table in search_tables(report.manifest):
         _print(table, console, intervals=False)
-    if not evaluated(report):
-        console.print("No cell has results yet.")
-    for note in report.notes:
-        console.print(_text(f"Note: {note}", "yellow"))
 
 
 def _print(table: Table, console: Console, *, intervals: bool) -> None:
@@ -90,6 +102,8 @@ def _entry(entry: Entry, intervals: bool) -> Text:
     text = _text(("▲" if entry.bold else "") + entry.mark + entry.text, "bold" if entry.bold else "")
     if intervals and entry.interval:
         text.append("\n {}…{}".format(*entry.interval), "dim not bold")
+    if intervals and entry.remark:
+        text.append("\n").append(_text(entry.remark, "dim not bold"))
     return text
 
 
