@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sized
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import TextIO, TypeVar
@@ -22,7 +22,8 @@ def plain_console(file: TextIO | None = None) -> Console:
     """Users' names and messages are never read as markup, and paths stay on one line."""
     file = file or sys.stdout
     width = None if file.isatty() else 120
-    return Console(file=file, markup=False, emoji=False, highlight=False, width=width)
+    # In a notebook, rich would pass over `file` and display each line as a page of its own.
+    return Console(file=file, markup=False, emoji=False, highlight=False, width=width, force_jupyter=False)
 
 
 @contextmanager
@@ -47,6 +48,11 @@ def showing(console: Console) -> Iterator[None]:
         _shown.reset(token)
         if bars.live.is_started:
             bars.stop()
+
+
+def showing_unless_shown() -> AbstractContextManager[None]:
+    """On standard error, unless the caller shows progress already."""
+    return nullcontext() if _shown.get() else showing(plain_console(sys.stderr))
 
 
 class Counter:

@@ -1,15 +1,16 @@
 """The terminal shows progress and results, and may go away. Whatever the libraries print goes to a log file."""
 
 import io
+import logging
 import os
 import signal
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TextIO
 
 from vsx_ray import progress
 from vsx_ray.storage import Location
@@ -27,8 +28,11 @@ class _Output(io.FileIO):
 
 class Terminal(ExitStack):
     def __enter__(self) -> Self:
-        output = io.TextIOWrapper(io.BufferedWriter(_Output(os.dup(1), "w")), "utf-8", "replace")
-        self.console = progress.plain_console(self.enter_context(output))
+        output = sys.stdout
+        if not _in_a_notebook():
+            output = io.TextIOWrapper(io.BufferedWriter(_Output(os.dup(1), "w")), "utf-8", "replace")
+            self.enter_context(output)
+        self.console = progress.plain_console(output)
         self._progress = self.enter_context(ExitStack())
         self._progress.enter_context(progress.showing(self.console))
         return self
@@ -52,7 +56,34 @@ class Terminal(ExitStack):
             self.callback(os.dup2, saved, descriptor)
             self.callback(stream.flush)
             os.dup2(file.fileno(), descriptor)
+        if _in_a_notebook():
+            for redirect, stream, descriptor in (
+                (redirect_stdout, sys.stdout, 1),
+                (redirect_stderr, sys.stderr, 2),
+            ):
+                # Left open, since a library that is imported meanwhile may keep it.
+                stand_in = open(descriptor, "w", 1, "utf-8", "replace", closefd=False)  # noqa: SIM115
+                self.enter_context(redirect(stand_in))
+                _move_handlers(stream, stand_in)
+                self.callback(_move_handlers, stand_in, stream)
+                self.callback(stand_in.flush)
         return str(path) if log.is_local else f"{path} (moved to {log} at the end)"
+
+
+def _in_a_notebook() -> bool:
+    """A kernel's streams lead to the notebook, and not through the descriptors 1 and 2."""
+    return (
+        getattr(getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)(), "kernel", None)
+        is not None
+    )
+
+
+def _move_handlers(old: TextIO, new: TextIO) -> None:
+    """A logging handler keeps the stream that it was made with."""
+    for logger in (logging.root, *logging.root.manager.loggerDict.values()):
+        for handler in getattr(logger, "handlers", ()):
+            if isinstance(handler, logging.StreamHandler) and vars(handler).get("stream") is old:
+                handler.setStream(new)
 
 
 @contextmanager
