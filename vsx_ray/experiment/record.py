@@ -9,6 +9,7 @@ import pandas as pd
 
 from vsx_ray.config.objectives import BASE
 from vsx_ray.evaluation.grading import grade
+from vsx_ray.evaluation.layout import accuracy
 from vsx_ray.evaluation.protocols import Reply
 from vsx_ray.experiment.plan import CellPlan, Evaluation, Plan
 from vsx_ray.identity import cell_key, model_key
@@ -91,9 +92,10 @@ class Record:
             frames.append((evaluation, replies))
         info.status = "done"
         info.eval_seconds = sum(record["seconds"] * share for record, share in stored.records)
-        self._predictions[info.cell] = pd.concat(
-            [self._graded(planned, *frame) for frame in frames], ignore_index=True
-        )
+        graded = {evaluation: self._graded(planned, evaluation, replies) for evaluation, replies in frames}
+        self._predictions[info.cell] = pd.concat(graded.values(), ignore_index=True)
+        info.accuracies = {one.name: accuracy(rows)["score"] for one, rows in graded.items() if not one.blind}
+        info.accuracy = next(iter(info.accuracies.values()))
 
     def _graded(
         self, planned: CellPlan, evaluation: Evaluation, replies: Mapping[str, Reply]

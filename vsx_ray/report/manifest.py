@@ -51,6 +51,10 @@ class CellInfo(BaseModel, validate_assignment=True):
     mlflow_run_id: str | None = None
     train_seconds: float | None = None
     eval_seconds: float | None = None
+    # The percentage of questions answered right, by benchmark, once the cell is done. Blind passes are left out.
+    accuracies: dict[str, float] = {}
+    # That of its first benchmark.
+    accuracy: float | None = None
     # The libraries and the devices that made this cell. Empty where its records do not say.
     versions: dict[str, str] = {}
     devices: list[str] = []
