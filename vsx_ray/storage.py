@@ -101,6 +101,15 @@ class Location:
     def exists(self) -> bool:
         return self._fs.get_file_info(self._path).type != fs.FileType.NotFound
 
+    def is_file(self) -> bool:
+        return self._fs.get_file_info(self._path).is_file
+
+    def files_below(self) -> list[str]:
+        """The path from this folder of each file below it, from one listing."""
+        folder = self._path.rstrip("/")
+        found = self._fs.get_file_info(fs.FileSelector(folder, allow_not_found=True, recursive=True))
+        return sorted(info.path.removeprefix(f"{folder}/") for info in found if info.is_file)
+
     def children(self) -> list["Location"]:
         found = self._fs.get_file_info(fs.FileSelector(self._path, allow_not_found=True))
         return [self / name for name in sorted(info.base_name for info in found) if not name.startswith(".")]

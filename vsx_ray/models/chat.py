@@ -88,7 +88,7 @@ class Chat:
         texts = [one.text for one in conversations]
         images = [[pixels[picture] for picture in one.prompt.pictures] for one in conversations]
         options = {"padding": True, "padding_side": padding_side}
-        batch = self._process(texts, images, add_special_tokens=self._needs_start(texts[0]), **options)
+        batch = self._process(texts, images, add_special_tokens=self.needs_start(texts[0]), **options)
         return dict(batch.to(self._family.model.device))
 
     def picture_inputs(self, picture: Picture) -> dict[str, Any]:
@@ -114,13 +114,13 @@ class Chat:
                 text=texts, images=arranged, return_tensors="pt", **options, **self.options
             )
 
-    def _needs_start(self, text: str) -> bool:
+    def needs_start(self, text: str) -> bool:
         start = self._tokenizer.bos_token
         return not (start and text.startswith(start))
 
     def _tokenise(self, texts: list[str]) -> list[Ints]:
         framed = [self._family.framed(text) for text in texts]
-        encoded = self._tokenizer(framed, add_special_tokens=self._needs_start(texts[0]))
+        encoded = self._tokenizer(framed, add_special_tokens=self.needs_start(texts[0]))
         return [np.array(ids, dtype=np.int64) for ids in encoded["input_ids"]]
 
     def _refuse_control_tokens(self, prompt: Prompt, answers: Sequence[str]) -> None:

@@ -6,6 +6,7 @@ import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,6 +50,17 @@ class Features:
         self._known: dict[str, PictureTokens] = {}
         # From the least to the most recently used.
         self._recent: dict[Picture, Entry] = {}
+
+    @contextmanager
+    def transient(self, folder: Location) -> Iterator[None]:
+        """For pictures that are seen once: inside the block their features go to `folder`, which is then deleted."""
+        kept, self._folders = self._folders, [folder]
+        try:
+            yield
+        finally:
+            self._folders = kept
+            self._known.clear()
+            folder.delete()
 
     def encode_missing(
         self, pictures: Iterable[Picture], on_encoded: Callable[[], None] = lambda: None

@@ -128,7 +128,9 @@ class TrainingJob:
     def finish(self, record: dict[str, Any]) -> None:
         """Marks the adapter complete; call it last."""
         self._weights_key()  # here, so that the driver finds it and need not read the weights
-        made = {"files": self.adapter.sizes(), "versions": library_versions()}
+        # A model card from an earlier training may lie there too. It changes, and is no part of the adapter.
+        files = {name: size for name, size in self.adapter.sizes().items() if not name.endswith(".md")}
+        made = {"files": files, "versions": library_versions()}
         (self.adapter.parent / _RECORD).write_record(record | made)
         self.checkpoint.delete()
         (self.adapter.parent / _DIVERGENCE).delete()
