@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _DEFERRED = {
     "score": "vsx_ray.evaluation.scoring",
     "register_benchmark": "vsx_ray.evaluation.layouts",
+    "register_metric": "vsx_ray.evaluation.metrics",
     "register_family": "vsx_ray.models.families",
     "Family": "vsx_ray.models.families.base",
     "Layout": "vsx_ray.evaluation.layout",

@@ -11,7 +11,7 @@ def test_stopping_keys_need_a_validation_set(key):
     assert TrainSettings(data="a", validation=0.1, **key).validation == 0.1
 
 
-@pytest.mark.parametrize("value", [15, 0, 1.0, -0.1, True, "", ["a"], float("nan")])
+@pytest.mark.parametrize("value", [15, 0, 1.0, -0.1, True, "", [], float("nan")])
 def test_validation_is_a_share_or_a_source(value):
     with pytest.raises(ValidationError, match="between 0 and 1") as refusal:
         TrainSettings(data="a", validation=value)

@@ -157,13 +157,15 @@ FAULTS = [
     ({"negatives": "0, 3"}, "one answer or several"),
     ({"negatives": "[0, 3"}, "starts like a list"),
     ({"negatives": list(range(3, 30))}, "27 wrong answers; the limit is 25"),
-    ({"task": "colour"}, "unknown task 'colour'"),
+    ({"task": "?"}, "not a task's name"),
     ({"sensor": " "}, "sensor is missing"),
     ({"answer": float("nan")}, "answer is missing"),
     ({"answer": ["2"]}, "not the list"),
     ({"answer": "#REF!"}, "spreadsheet error"),
     ({"Answer": "4"}, "'answer' and 'Answer' mean the same"),
-    ({"question": "<image>\nWhat?"}, "question holds <image>"),
+    ({"question": "<image> or <image>?"}, "2 <image>, but the row has 1"),
+    ({"answer": "<image>"}, "answer holds <image>"),
+    ({"sensor": ["rgb", "thermal"]}, "2 sensors for 1 image"),
     ({"negatives": ["x<|im_end|>"]}, "control token"),
     ({"question": "a\ud83d"}, "U.D83D"),
     ({"question": "a" * 20_001}, "20,001 characters; the limit is 20,000"),
@@ -186,12 +188,12 @@ def test_one_row_may_have_several_problems_and_one_problem_several_rows(write, i
     gone = [FIRST | {"id": number, "image": "gone.png"} for number in range(10, 14)]
     with pytest.raises(VsxError) as error:
         read_questions(write(lines(*gone[:3], SECOND, gone[3] | {"task": "?", "answer": ""})), image_store)
-    places = re.findall(r"q\.jsonl, (rows? [^:]+): (\w+)", str(error.value))
-    assert places == [("rows 1-3, 5", "image"), ("row 5", "unknown"), ("row 5", "answer")]
+    places = re.findall(r"q\.jsonl, (rows? [^:]+): (\S+)", str(error.value))
+    assert places == [("rows 1-3, 5", "image"), ("row 5", "answer"), ("row 5", "'?'")]
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("", "has no questions"), ("id,image,answer\n1,a,b", "no sensor, task, question")]
+    ("text", "message"), [("", "has no questions"), ("id,image,answer\n1,a,b", "no question among")]
 )
 def test_a_file_that_holds_no_questions(write, image_store, text, message):
     with pytest.raises(VsxError, match=message):

@@ -14,8 +14,6 @@ from tests.evaluation.samples import (
     evaluate,
     knowing,
     parquet,
-    question_file,
-    question_rows,
     settings,
     shade_of,
     table,
@@ -319,11 +317,6 @@ def test_seed_keeps_image_questions_even_where_ids_repeat(load, tmp_path):
         table(tmp_path / "SEEDBench_IMG.tsv", [row | {letter: letter.lower() * 2 for letter in "ABCD"}])
     )
     assert (from_kit.layout, from_kit.items[0].prompt) == ("seed", from_hub.items[0].prompt)
-
-
-def test_a_question_without_negatives_cannot_be_asked(load, tmp_path):
-    with pytest.raises(VsxError, match="negatives"):
-        load(question_file(tmp_path, [row | {"negatives": []} for row in question_rows(1)]))
 
 
 @given(

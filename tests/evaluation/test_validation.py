@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 
 from vsx_ray.config.evaluation import EvalSettings
-from vsx_ray.errors import VsxError
 from vsx_ray.evaluation.validation import ACCURACY, LOSS, Validation, best_step, rank
 from vsx_ray.models.interface import Completion, Likelihood
 
@@ -74,11 +73,6 @@ def test_content_has_what_decides_the_figures_and_no_more(four):
         validation(four, max_new_tokens=3),
     ]
     assert len({str(text), *(str(one.content()) for one in others)}) == 1 + len(others)
-
-
-def test_a_row_without_negatives_is_refused(four):
-    with pytest.raises(VsxError, match=f"no negatives: {four[0].id}"):
-        validation([replace(four[0], negatives=())])
 
 
 def test_loss_breaks_ties_in_accuracy_and_nothing_else():

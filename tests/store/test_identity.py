@@ -56,6 +56,7 @@ SEARCHED = f"{VALIDATED} search.space={{train.lr:[0.1,0.5]}}"
 RAW, CUBE, FRAMES = (f"eval.benchmarks.b=data/{name}.jsonl" for name in ("raw", "cube", "frames"))
 B, DISPLAY = "eval.benchmarks.b", "sensors.thermal.display"
 WITH_FILE = f"{B}={{data:data/test.jsonl}}"
+OPEN = f"{B}={{data:data/open.jsonl}}"
 
 # Each row: a change, what it moves, and the settings under which it is made.
 SETTINGS = [
@@ -88,6 +89,25 @@ SETTINGS = [
     ("model.endpoint.extra={seed:1}", SERVED, AT_SERVER),
     ("train.data=data/held.jsonl", ADAPTER, ""),
     ("train.data=moved/train.jsonl", NOTHING, ""),
+    ("train.data=[data/train.jsonl]", NOTHING, ""),
+    ("train.data=[data/train.jsonl,data/held.jsonl]", ADAPTER, ""),
+    (
+        "train.data=[moved/held.jsonl,data/train.jsonl]",
+        NOTHING,
+        "train.data=[data/train.jsonl,data/held.jsonl]",
+    ),
+    *(
+        row
+        for key, moves in (("train.data", ADAPTER), ("train.validation", ADAPTER), (B, QUESTIONS))
+        for bare in [f"{key}={{data:data/bare.jsonl,sensor:xray}}"]
+        for row in (
+            (f"{key}.data=moved/bare.jsonl", NOTHING, bare),
+            (f"{key}.sensor=thermal", moves, f"{bare} {DISPLAY}.invert=true"),
+            (f"{key}.image_root=moved", NOTHING, bare),
+            (f"{key}.split=train", NOTHING, bare),
+            (f"{key}.text_only=skip", NOTHING, bare),
+        )
+    ),
     ("train.format=choices", ADAPTER, ""),
     ("train.objective=simpo", ADAPTER, ""),
     ("train.k=2", ADAPTER, ""),
@@ -156,6 +176,15 @@ SETTINGS = [
     ("eval.order=text_first", QUESTIONS, ""),
     ("eval.order=text_first", QUESTIONS | ADAPTER, "train.format=choices"),
     ("eval.reading=authors", SCORE, ""),
+    ("eval.metric=mmmu", NOTHING, VALIDATED),
+    ("eval.metric=mmmu", SCORE, OPEN),
+    ("eval.metric=mmmu", ADAPTER, "train.validation=data/open.jsonl"),
+    ("eval.tolerance=5%", NOTHING, VALIDATED),
+    ("eval.tolerance=5%", SCORE, OPEN),
+    ("eval.tolerance=0.0", NOTHING, OPEN),
+    ("eval.tolerance=1", ADAPTER, "train.validation=data/open.jsonl"),
+    (f"{B}.metric=mmmu", SCORE, OPEN),
+    (f"{B}.tolerance=1", SCORE, OPEN),
     (f"{B}.data=data/held.jsonl", QUESTIONS, WITH_FILE),
     (f"{B}.data=moved/test.jsonl", NOTHING, WITH_FILE),
     (f"{B}.layout=questions", NOTHING, WITH_FILE),
@@ -203,6 +232,9 @@ def overrides(text):
 def variants(folder):
     import pandas as pd
 
+    for name, column in (("bare", "sensor"), ("open", "negatives")):
+        write_questions(f"data/{name}.jsonl", 2, first=300)
+        edit(f"data/{name}.jsonl", lambda rows, column=column: [row | {column: None} for row in rows])
     shutil.copytree("data", "moved")
     for name in ("copy", "other", "with-code"):
         shutil.copytree("model", name)

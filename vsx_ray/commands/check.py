@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from itertools import combinations
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import typer
 
@@ -11,17 +11,28 @@ from vsx_ray.errors import VsxError
 from vsx_ray.progress import plain_console, showing
 
 if TYPE_CHECKING:
+    from vsx_ray.config.evaluation import BenchmarkSource
     from vsx_ray.data.image_store import ImageStore
     from vsx_ray.data.record import Picture
     from vsx_ray.data.summary import Tally
 
 
 def command(
-    data: Annotated[list[str], typer.Argument(help="Question files or published benchmarks.")],
+    data: Annotated[list[str], typer.Argument(help="Question files, conversations or published benchmarks.")],
     sensors: Annotated[
         str | None, typer.Option(help="A YAML file with a `sensors:` block, such as a sweep file.")
     ] = None,
     split: Annotated[str | None, typer.Option(help="The split of a hub data set or Parquet folder.")] = None,
+    sensor: Annotated[
+        str | None,
+        typer.Option(help="The sensor of rows that name none: xray, or rgb+thermal for two images."),
+    ] = None,
+    image_root: Annotated[
+        str | None, typer.Option(help="The folder that image paths start from, if not the file's own.")
+    ] = None,
+    text_only: Annotated[
+        Literal["refuse", "skip"], typer.Option(help="What becomes of a conversation without an image.")
+    ] = "refuse",
     cache: Annotated[
         str | None, typer.Option(help="A folder that keeps image hashes, so that the next check is quicker.")
     ] = None,
@@ -31,6 +42,7 @@ def command(
 
     from rich.console import Console
 
+    from vsx_ray.config.evaluation import BenchmarkSource
     from vsx_ray.data.image_store import ImageStore
     from vsx_ray.data.sensors import Sensors
     from vsx_ray.storage import Location
@@ -41,9 +53,12 @@ def command(
     with TemporaryDirectory(prefix="vsx-check-") as scratch:
         image_store = ImageStore(Location.of(cache or scratch), known)
         for source in data:
+            where = BenchmarkSource(
+                data=source, split=split, sensor=sensor, image_root=image_root, text_only=text_only
+            )
             try:
                 with showing(plain_console(sys.stderr)):
-                    checked = _check(source, split, image_store)
+                    checked = _check(where, image_store)
             finally:
                 if cache:
                     image_store.save()
@@ -70,8 +85,7 @@ class _Checked(NamedTuple):
     remarks: list[str]
 
 
-def _check(source: str, split: str | None, image_store: "ImageStore") -> _Checked:
-    from vsx_ray.config.evaluation import BenchmarkSource
+def _check(where: "BenchmarkSource", image_store: "ImageStore") -> _Checked:
     from vsx_ray.data.questions import inspect_questions
     from vsx_ray.data.summary import Tally, remarks
     from vsx_ray.evaluation.benchmark import layout_of, load_benchmark
@@ -79,21 +93,20 @@ def _check(source: str, split: str | None, image_store: "ImageStore") -> _Checke
 
     tally = Tally()
     try:
-        where = BenchmarkSource(data=source, split=split)
         if layout_of(where) is not questions.LAYOUT:
-            benchmark = load_benchmark(source, where, image_store)
+            benchmark = load_benchmark(where.data, where, image_store)
             for item in benchmark.items:
                 tally.add(item.sensor, item.task, item.pictures)
             return _Checked(f"{benchmark.layout} layout", tally, [], benchmark.notes)
-        findings = inspect_questions(source, image_store, split)
+        findings = inspect_questions(where, image_store)
     except VsxError as error:
         return _Checked("", tally, [str(error)], [])
     for question in findings.questions:
-        tally.add(question.sensor, question.task, [question.picture])
-    sound = len(findings.questions)
+        tally.add(question.sensor, question.task, question.pictures)
+    sound = findings.sound_rows
     total = sound + findings.problems.count_places()
     return _Checked(
-        f"question file, {sound} of {total} rows sound",
+        f"{'conversations' if findings.has_conversations else 'question file'}, {sound} of {total} rows sound",
         tally,
         findings.problems.lines(),
         list(remarks(findings, image_store.sensors)),

@@ -12,7 +12,7 @@ def command(
     benchmark: Annotated[
         str | None,
         typer.Option(
-            help="vs-tdx, mme, mmbench, mmmu, seed, or a benchmark's name in a sweep's predictions."
+            help="vs-tdx, mme, mmbench, mmmu, seed, if-bench, or a benchmark's name in a sweep's predictions."
         ),
     ] = None,
     answers: Annotated[str | None, typer.Option(help="A file with the answers, matched by id.")] = None,

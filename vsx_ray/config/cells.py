@@ -175,8 +175,14 @@ def _labelled(name: str, key: str, settings: dict[str, Any], short: bool) -> str
     value = settings[key]
     if key == "model.name":
         return f"{value.rstrip('/').rpartition('/')[2] if short else value} {name}"
-    text = "+".join(map(str, value)) if isinstance(value, list) else value
-    return f"{name} {key.partition('.')[2]}={text}"
+    return f"{name} {key.partition('.')[2]}={_text(value)}"
+
+
+def _text(value: Any) -> str:
+    """A list of sources reads `a.jsonl+b.json:xray`."""
+    if isinstance(value, dict):
+        return ":".join(map(_text, value.values()))
+    return "+".join(map(_text, value)) if isinstance(value, list) else str(value)
 
 
 def _excerpts(texts: Iterable[str]) -> dict[str, str]:

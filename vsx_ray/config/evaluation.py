@@ -1,34 +1,31 @@
 """The `eval` block."""
 
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from vsx_ray.config.section import Section
+from vsx_ray.config.sources import DataSource
+from vsx_ray.config.tolerance import Tolerance
 
 ProtocolName = Literal["generate", "letter", "text"]
 Reading = Literal["strict", "authors"]
 
 
-class BenchmarkSource(Section):
+class BenchmarkSource(DataSource):
     """Where a benchmark is. A bare path or URI stands for `{data: ...}`."""
 
-    data: str
     # Recognised from the columns unless given.
     layout: str | None = None
-    split: str | None = None
     # Questions to keep, drawn evenly over sensors and tasks.
     limit: PositiveInt | None = None
     # Decides the order of a question file's options, and which questions `limit` keeps.
     seed: NonNegativeInt = 0
-    # These two replace the `eval` block's values for this benchmark.
+    # These replace the `eval` block's values for this benchmark.
     protocol: ProtocolName | None = None
     circular: bool | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _bare_path(cls, value: Any) -> Any:
-        return {"data": value} if isinstance(value, str) else value
+    metric: str | None = None
+    tolerance: Tolerance | None = None
 
 
 class EvalSettings(Section):
@@ -39,7 +36,11 @@ class EvalSettings(Section):
     circular: bool = False
     order: Literal["image_first", "text_first"] = "image_first"
     reading: Reading = "strict"
+    # How a question file's rows without negatives are scored. A published layout keeps its own rule.
+    metric: str = "exact"
+    tolerance: Tolerance = "0"
 
     def applied_to(self, source: BenchmarkSource) -> "EvalSettings":
         """These settings with one benchmark's own values in place."""
-        return self.model_copy(update=source.model_dump(include={"protocol", "circular"}, exclude_none=True))
+        keys = {"protocol", "circular", "metric", "tolerance"}
+        return self.model_copy(update=source.model_dump(include=keys, exclude_none=True))

@@ -3,19 +3,23 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    Discriminator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    Tag,
     field_validator,
     model_validator,
 )
 
 from vsx_ray.config.section import Section
+from vsx_ray.config.sources import DataSource, OnePath, SourceList, form_of, share_or_form_of, sources_of
 
 LoraTarget = Literal["language", "projector", "vision"]
 Metric = Literal["accuracy", "loss"]
+_Share = Annotated[float, Tag("float")]
 
 
 class DeepSpeedSettings(Section):
@@ -30,7 +34,7 @@ class DeepSpeedSettings(Section):
 
 
 class TrainSettings(Section):
-    data: str = Field(min_length=1)
+    data: Annotated[OnePath | SourceList, Discriminator(form_of)]
     # `choices` trains on the lettered prompt that the `generate` and `letter` protocols ask.
     format: Literal["answer", "choices"] = "answer"
     objective: str = "dna"
@@ -55,8 +59,8 @@ class TrainSettings(Section):
     lora_targets: list[LoraTarget] = Field(["language"], min_length=1)
     lora_tokens: Literal["all", "after_image"] = "all"
     init_adapter: str | None = Field(default=None, min_length=1)
-    # A share of the training images, or a question source.
-    validation: float | str | None = None
+    # A share of the training images, or sources as in `data`.
+    validation: Annotated[_Share | OnePath | SourceList, Discriminator(share_or_form_of)] | None = None
     validate_every: PositiveInt | None = None
     # What makes one validation better than another. A search sets it to its own metric.
     validation_metric: Metric = "accuracy"
@@ -64,6 +68,14 @@ class TrainSettings(Section):
     # Which adapter a run leaves. By default the best with `patience` or a search, and otherwise the last.
     keep: Literal["last", "best"] | None = None
     deepspeed: DeepSpeedSettings = DeepSpeedSettings()
+
+    @property
+    def sources(self) -> tuple[DataSource, ...]:
+        return sources_of(self.data)
+
+    @property
+    def validation_sources(self) -> tuple[DataSource, ...]:
+        return () if isinstance(self.validation, float | None) else sources_of(self.validation)
 
     def workers(self, wanted: int) -> int:
         """How many of `wanted` workers have work: a step's images are dealt out whole."""
@@ -82,7 +94,7 @@ class TrainSettings(Section):
     def _share_or_source(cls, value: Any) -> Any:
         if (
             value is None
-            or (isinstance(value, str) and value)
+            or (isinstance(value, str | list | dict) and value)
             or (isinstance(value, float) and 0 < value < 1)
         ):
             return value

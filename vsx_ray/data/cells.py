@@ -16,6 +16,7 @@ from typing import Any
 
 from vsx_ray.config.prose import tidy
 from vsx_ray.data.limits import MAX_NEGATIVES, MAX_TEXT_CHARACTERS
+from vsx_ray.data.record import IMAGE_MARK
 from vsx_ray.errors import VsxError
 from vsx_ray.storage import Location
 
@@ -38,13 +39,18 @@ def is_empty(value: Any) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
+def is_blank(value: Any) -> bool:
+    """Empty, or an empty list, as such or written into a cell."""
+    return is_empty(value) or value in ([], {}, "[]")
+
+
 def well_formed(text: str) -> str:
     """Text that UTF-8 can hold. JSON can spell half an emoji, which becomes the replacement character."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def text_of(value: Any, name: str) -> str:
-    """A cell as trimmed text with one spelling of accents, spaces and line ends."""
+def text_of(value: Any, name: str, marks: bool = False) -> str:
+    """A cell as trimmed text with one spelling of accents, spaces and line ends. `marks` admits IMAGE_MARK."""
     if is_empty(value):
         raise VsxError(f"{name} is missing")
     if isinstance(value, float) and math.isfinite(value):
@@ -57,7 +63,7 @@ def text_of(value: Any, name: str) -> str:
     text = tidy(text)
     if found := _CONTROL_CHARACTER.search(text):
         raise VsxError(f"{name} holds the control character U+{ord(found[0]):04X}")
-    if found := _MODEL_TOKEN.search(text):
+    if found := _MODEL_TOKEN.search(text.replace(IMAGE_MARK, "") if marks else text):
         raise VsxError(f"{name} holds {found[0]}, which models read as a control token; remove it")
     if text in _SPREADSHEET_ERRORS:
         raise VsxError(f"{name} is the spreadsheet error {text}")
@@ -85,6 +91,44 @@ def items_of(value: Any, name: str) -> list[Any]:
     return [text]
 
 
+def written_value(value: Any, name: str) -> Any:
+    """A list or an object, which a spreadsheet's cell holds as JSON or as Python."""
+    if not isinstance(value, str):
+        return value
+    with suppress(ValueError, RecursionError):
+        return json.loads(value)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return ast.literal_eval(value.strip())
+    raise VsxError(f"{name} is text that is not whole JSON; was the cell cut short?")
+
+
+def images_of(value: Any, one: bool = False) -> list[Any]:
+    """The cells for `image_source` in a list of images. With `one`, text is never taken for a list."""
+    if is_blank(value):
+        return []
+    if not isinstance(value, str) or value.startswith("data:"):
+        return value if isinstance(value, list) else [value]
+    if one and not re.match(r"""\s*\[\s*["']""", value):
+        return [value]
+    if re.search(r"\.\w{3,4}\s*[,;]", value):
+        raise VsxError(
+            'images has commas or semicolons between paths; write a list such as ["a.png", "b.png"]'
+        )
+    return items_of(value, "images") if re.search(r"^\s*\[|[|\n]", value) else [value]
+
+
+def sensors_of(value: Any, images: int) -> list[str]:
+    """The sensor of each of a row's images. The cell names one for all, or one for each."""
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        value = _written_list(value.strip(), "sensor")
+    elif isinstance(value, str) and images > 1:
+        value = re.split(r"[+|,;\n]", value.strip())
+    names = [text_of(name, "sensor") for name in (value if isinstance(value, list | tuple) else [value])]
+    if len(names) not in (1, images):
+        raise VsxError(f"it has {len(names)} sensors for {images} image{'s' * (images > 1)}")
+    return names * (images // len(names))
+
+
 def _written_list(text: str, name: str) -> list[Any]:
     with suppress(ValueError, RecursionError):
         return json.loads(text)
@@ -110,8 +154,8 @@ def meaning_of(answer: str) -> str | Decimal:
     return Decimal(plain) if _NUMBER.fullmatch(plain) else plain
 
 
-def image_source(value: Any, table: Location) -> Location | bytes:
-    """An image cell: a path from the table's folder, a URI, bytes, base64 or the hub's {bytes, path}."""
+def image_source(value: Any, folder: Location) -> Location | bytes:
+    """An image cell: a path from `folder`, a URI, bytes, base64 or the hub's {bytes, path}."""
     if isinstance(value, dict):
         value = value.get("bytes") or value.get("path")
     if isinstance(value, bytes):
@@ -126,7 +170,7 @@ def image_source(value: Any, table: Location) -> Location | bytes:
             return base64.b64decode("".join(text.rpartition(",")[2].split()), validate=True)
         except (binascii.Error, ValueError):
             raise VsxError("image is neither a path nor whole base64; was the cell cut short?") from None
-    return _image_location(text, table.parent)
+    return _image_location(text, folder)
 
 
 def _image_location(text: str, folder: Location) -> Location:

@@ -1,9 +1,11 @@
 """Finding the same picture, or nearly the same, by its pixels."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -63,3 +65,22 @@ def lookalike_groups(image_store: ImageStore, pictures: Iterable[Picture]) -> li
     for fingerprint, picture in marked:
         groups.setdefault(label_of[fingerprint], []).append(picture)
     return list(groups.values())
+
+
+def scenes(
+    image_store: ImageStore, shown: Iterable[Sequence[Picture]], by_file: bool = False
+) -> dict[str, str]:
+    """For each picture's key, the lowest key of its scene: look-alikes and pictures shown together, in chains.
+
+    `by_file` also joins one file under several display rules.
+    """
+    together = list(dict.fromkeys(map(tuple, shown)))
+    pictures = [picture for own in together for picture in own]
+    files: dict[str, list[Picture]] = defaultdict(list)
+    for picture in pictures if by_file else ():
+        files[picture.content or picture.key].append(picture)
+    joined = DisjointSet(picture.key for picture in pictures)
+    for first, *others in (*lookalike_groups(image_store, pictures), *files.values(), *together):
+        for other in others:
+            joined.merge(first.key, other.key)
+    return {key: lowest for keys in joined.subsets() for lowest in [min(keys)] for key in keys}

@@ -9,6 +9,9 @@ MAX_IMAGE_BYTES = 4 * 2**30
 MAX_TEXT_CHARACTERS = 20_000
 # With the right answer, one for each letter.
 MAX_NEGATIVES = 25
+MAX_IMAGES = 32
+# Each question of a conversation holds all the turns before it.
+MAX_TURNS = 200
 # A cell may hold a whole image as base64.
 MAX_CELL_CHARACTERS = 2**28
 

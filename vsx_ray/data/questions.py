@@ -1,158 +1,289 @@
-"""Reading a question file, and listing everything that is wrong with it."""
+"""Reading a file of questions or conversations, and listing everything that is wrong with it."""
 
-import re
-from collections import defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from vsx_ray.data.cells import image_source, is_empty, items_of, meaning_of, text_of, whole_numbers_alike
+from vsx_ray.config.sources import DataSource
+from vsx_ray.config.tolerance import tolerance_text
+from vsx_ray.data import conversations
+from vsx_ray.data.cells import (
+    image_source,
+    images_of,
+    is_blank,
+    is_empty,
+    items_of,
+    meaning_of,
+    sensors_of,
+    text_of,
+    whole_numbers_alike,
+)
+from vsx_ray.data.columns import COLUMNS, Columns, match_columns
+from vsx_ray.data.conversations import Conversation, Exchange, Said, conversation_columns, read_conversation
+from vsx_ray.data.dataset_info import DatasetInfo, dataset_info
 from vsx_ray.data.image_store import ImageStore
-from vsx_ray.data.limits import MAX_NEGATIVES
+from vsx_ray.data.limits import MAX_IMAGES, MAX_NEGATIVES
 from vsx_ray.data.names import fold
-from vsx_ray.data.record import Question
+from vsx_ray.data.record import IMAGE_MARK, NO_TASK, Picture, Question, joined_sensor
 from vsx_ray.data.sensors import Sensors
 from vsx_ray.data.tables import TableRow, rows
-from vsx_ray.data.tasks import canonical_task
+from vsx_ray.data.tasks import task_name
 from vsx_ray.errors import Problems, VsxError
 from vsx_ray.storage import Location
 
 T = TypeVar("T")
 
-# Each field's column names. Where a file has several, the earliest here is used.
-COLUMNS = {
-    "id": ("id", "question_id"),
-    "image": ("image", "image_path", "image_file", "file_name"),
-    "sensor": ("sensor", "sensor_type"),
-    "task": ("task", "question_category", "question_type"),
-    "question": ("question",),
-    "answer": ("answer", "correct_answer"),
-    "negatives": ("negatives", "incorrect_answers", "wrong_answers", "distractors"),
-}
-COLUMN_NAMES = tuple(name for names in COLUMNS.values() for name in names)
-_NUMBERED_NEGATIVE = re.compile(r"(?:negative|incorrect|wrong|distractor)(?:answer)?s?(\d{0,3})")
-_OPTION_COLUMNS = {"options", "choices", "a", "optiona", "choicea", "questionquery"}
+# The names by which a spreadsheet's header is told from a title above it.
+COLUMN_NAMES = (
+    *(name for names in COLUMNS.values() for name in names),
+    *(name for field in ("messages", "chosen", "rejected") for name in conversations.COLUMNS[field]),
+    *("prompt", "completion", "instruction", "output"),
+)
 _PROBLEMS_IN_AN_ERROR = 100
 
 
 @dataclass
 class Findings:
-    """Every row that is not empty is either a question or has at least one problem."""
+    """Every row that is not empty gives questions, has at least one problem, or is counted in `notes`."""
 
     problems: Problems
     questions: list[Question] = field(default_factory=list)
+    # For each question, the cells of its row that were not used.
+    extras: list[dict[str, Any]] = field(default_factory=list)
     unused_columns: set[str] = field(default_factory=set)
+    sound_rows: int = 0
+    has_conversations: bool = False
+    # What was left out, and what may be the cause of the problems.
+    notes: list[str] = field(default_factory=list)
+    # Says so if the source's sensor is not that of any row.
+    idle_sensor: str = ""
+
+    def raise_any(self) -> None:
+        if self.idle_sensor:
+            raise VsxError(f"{self.idle_sensor} Remove one of the two.")
+        try:
+            self.problems.raise_any()
+        except VsxError as error:
+            raise VsxError("\n".join([str(error), *self.notes])) from None
 
 
-def read_questions(source: str, image_store: ImageStore, split: str | None = None) -> list[Question]:
+def read_questions(
+    source: str | DataSource, image_store: ImageStore, split: str | None = None
+) -> list[Question]:
     """The file's questions in order. Raises VsxError if any row has a problem."""
     findings = inspect_questions(source, image_store, split)
-    findings.problems.raise_any()
+    findings.raise_any()
     return findings.questions
 
 
-def inspect_questions(source: str, image_store: ImageStore, split: str | None = None) -> Findings:
+def inspect_questions(
+    source: str | DataSource, image_store: ImageStore, split: str | None = None
+) -> Findings:
     """Raises VsxError only if the file as a whole is unreadable or empty."""
-    findings = Findings(Problems(f"{source} has problems:", limit=_PROBLEMS_IN_AN_ERROR))
-    reader = _RowReader(image_store.sensors, findings)
+    where = DataSource(data=source, split=split) if isinstance(source, str) else source
+    findings = Findings(Problems(f"{where.data} has problems:", limit=_PROBLEMS_IN_AN_ERROR))
+    reader = _RowReader(where, image_store.sensors, findings)
     drafts: deque[_Draft] = deque()
 
     def images() -> Iterator[tuple[Location | bytes, str]]:
-        for row in rows(source, split=split, expect=COLUMN_NAMES, problems=findings.problems):
-            draft, image = reader.read(row)
-            if image is not None:
+        for row in rows(where.data, split=where.split, expect=COLUMN_NAMES, problems=findings.problems):
+            draft, shown = reader.read(row)
+            if shown:
                 drafts.append(draft)
-                yield image, draft.sensor
+                yield from zip(shown, draft.sensors, strict=True)
 
-    for picture in image_store.pictures(images()):
+    results, was_read = iter(image_store.pictures(images())), Counter[bool]()
+    for first in results:
         draft = drafts.popleft()
-        if isinstance(picture, VsxError):
-            findings.problems.add(draft.file, picture, draft.number)
-        elif draft.fields:
-            findings.questions.append(Question(picture=picture, sensor=draft.sensor, **draft.fields))
+        found = [first, *(next(results) for _ in draft.sensors[1:])]
+        pictures = [one for one in found if isinstance(one, Picture)]
+        was_read.update(isinstance(one, Picture) for one in found)
+        for error in (one for one in found if isinstance(one, VsxError)):
+            findings.problems.add(draft.file, error, draft.number)
+        if draft.fields and len(pictures) == len(found):
+            findings.sound_rows += 1
+            for count, fields in draft.fields:
+                sensor, further = joined_sensor(draft.sensors[:count]), tuple(pictures[1:count])
+                findings.questions.append(
+                    Question(picture=pictures[0], further_pictures=further, sensor=sensor, **fields)
+                )
+                findings.extras.append(draft.extras)
+    reader.finish()
+    if was_read[False] and not was_read[True] and not where.image_root:
+        findings.notes.append(
+            "No image could be read. If their paths start from another folder, name it: "
+            "`{data: FILE, image_root: FOLDER}` in a sweep file, or --image-root for vsx check."
+        )
     if not findings.questions and not findings.problems:
-        raise VsxError(f"{source} has no questions")
+        raise VsxError(" ".join([f"{where.data} has no questions.", *findings.notes]))
     return findings
 
 
 class _Draft(NamedTuple):
-    """A row that waits for its picture. `fields` is None if it has a problem already."""
+    """A row that waits for its pictures."""
 
     file: Location
     number: int
-    sensor: str
-    fields: dict[str, Any] | None
-
-
-class _Columns(NamedTuple):
-    of_field: dict[str, str]
-    numbered_negatives: list[str]
+    sensors: list[str]
+    # How many of the pictures each question shows, and its other fields. Empty if the row has a problem.
+    fields: list[tuple[int, dict[str, Any]]]
+    extras: dict[str, Any]
 
 
 class _RowReader:
-    def __init__(self, sensors: Sensors, findings: Findings) -> None:
-        self._sensors = sensors
-        self._findings = findings
-        self._columns: dict[tuple[str, ...], _Columns] = {}
+    def __init__(self, source: DataSource, sensors: Sensors, findings: Findings) -> None:
+        self._source, self._sensors, self._findings = source, sensors, findings
+        self._columns, self._info = cache(match_columns), cache(dataset_info)
         self._first_use_of_id: dict[str, tuple[Location, int]] = {}
-        self._sensor_names: dict[str, str] = {}
-        self._count = 0
+        self._uses_of_id: Counter[str] = Counter()
+        self._first_spelling: dict[tuple[str, str], str] = {}
+        self._infos: dict[Location, DatasetInfo] = {}
+        self._count = self._without_image = 0
+        # The sensors that rows name themselves, while the source's has served for none.
+        self._own_sensors: set[str] | None = set()
 
-    def read(self, row: TableRow) -> tuple[_Draft, Location | bytes | None]:
+    def read(self, row: TableRow) -> tuple[_Draft, list[Location | bytes]]:
         """Notes each of the row's problems, not only the first."""
         self._count += 1
         problems = self._findings.problems
         problems_before = len(problems)
+        nothing: tuple[_Draft, list[Location | bytes]] = _Draft(row.file, row.number, [], [], {}), []
 
         def attempt(read: Callable[[], T]) -> T | None:
             with problems.at(row.file, row.number):
                 return read()
             return None
 
-        columns = attempt(lambda: self._columns_of(tuple(row.values)))
-        if columns is None:
-            return _Draft(row.file, row.number, "", None), None
+        if (columns := attempt(lambda: self._columns(tuple(row.values)))) is None:
+            return nothing
         cells = {name: row.values[column] for name, column in columns.of_field.items()}
+        is_plain = not any(is_blank(cells.get(name)) for name in ("question", "answer"))
+        info = None if is_plain and "sensor" in cells else self._info(row.file)
+        spoken = conversation_columns(row.values, info) if info or not is_plain else {}
+        if spoken:
+            self._findings.has_conversations = True
+            self._infos |= {info.file: info} if info else {}
+            talk = attempt(lambda: read_conversation({k: row.values[c] for k, c in spoken.items()}, info))
+        else:
+            attempt(columns.check_whole)
+            talk = None if len(problems) > problems_before else _plain_conversation(cells, attempt)
+        if talk is None:
+            return nothing
+        exchanges = (
+            attempt(lambda: list(talk.exchanges())) if talk.images else self._no_image(talk, spoken, row)
+        )
+        if not talk.images:
+            return nothing
 
-        def text(name: str) -> str:
-            return text_of(cells.get(name), name)
-
-        sensor = attempt(lambda: self._sensor(text("sensor")))
-        image = attempt(lambda: image_source(cells.get("image"), row.file))
-        fields: dict[str, Any] = {
-            "id": attempt(lambda: self._id(cells.get("id"), row)),
-            "task": attempt(lambda: canonical_task(text("task"))),
-            "question": attempt(lambda: text("question")),
-        }
-        answer = attempt(lambda: text("answer"))
+        sensors = attempt(lambda: self._sensors_of(cells.get("sensor"), len(talk.images)))
+        images = attempt(lambda: self._images(talk.images, row.file, info))
+        name = attempt(lambda: self._id(cells.get("id"), row, may_repeat=bool(spoken)))
+        task = attempt(lambda: self._task(cells.get("task")))
         numbered = [row.values[column] for column in columns.numbered_negatives]
-        negatives = attempt(lambda: _negatives(cells.get("negatives"), numbered))
-        if answer is not None and negatives is not None:
-            answer, *negatives = whole_numbers_alike([answer, *negatives])
-            for cause in _clashes(answer, negatives):
+        negatives = attempt(lambda: _negatives(cells.get("negatives"), [*numbered, *talk.rejected])) or []
+        fields = []
+        for number, exchange in enumerate(exchanges or (), 1):
+            is_last = number == len(exchanges or ())
+            own = attempt(lambda: _fields(exchange, negatives if is_last else [], cells.get("tolerance")))  # noqa: B023
+            for cause in _clashes(own["answer"], own["negatives"]) if own and exchange.answer else ():
                 problems.add(row.file, cause, row.number)
-            fields |= {"answer": answer, "negatives": tuple(negatives)}
-        is_sound = len(problems) == problems_before
-        # Without a sensor the image is still checked, by the default rule.
-        return _Draft(row.file, row.number, sensor or "rgb", fields if is_sound else None), image
+            turn = "" if is_last and number == 1 else f"#turn{number}"
+            if exchange.images:
+                fields.append((exchange.images, {"id": f"{name}{turn}", "task": task, **(own or {})}))
+            else:
+                self._without_image += 1
+        if exchanges and not fields:
+            problems.add(row.file, "all its answers come before its first image", row.number)
+        draft = _Draft(
+            row.file,
+            row.number,
+            # Without a sensor the images are still checked, by the default rule.
+            sensors or ["rgb"] * len(talk.images),
+            fields if len(problems) == problems_before else [],
+            self._extras(row, columns, spoken),
+        )
+        return draft, images or []
 
-    def _columns_of(self, names: tuple[str, ...]) -> _Columns:
-        if names not in self._columns:
-            columns = _match_columns(names)
-            self._findings.unused_columns |= set(names) - {
-                *columns.of_field.values(),
-                *columns.numbered_negatives,
-            }
-            self._columns[names] = columns
-        return self._columns[names]
+    def finish(self) -> None:
+        source, notes = self._source, self._findings.notes
+        if self._without_image:
+            notes.append(
+                f"{source}: {self._without_image:,} answers with no image before them are neither trained on nor asked."
+            )
+        for file, info in self._infos.items():
+            if info.entry.num_samples:
+                notes.append(
+                    f"{source}: all rows are read, though {file} sets num_samples. Use train.n or limit."
+                )
+        if source.sensor and self._own_sensors:
+            given = [source.sensor] if isinstance(source.sensor, str) else source.sensor
+            if not self._own_sensors & set(map(self._sensor, given)):
+                self._findings.idle_sensor = (
+                    f"{source} is given the sensor {'+'.join(given)}, but every row names its own "
+                    f"({', '.join(sorted(self._own_sensors))})."
+                )
+
+    def _no_image(self, talk: Conversation, spoken: dict[str, str], row: TableRow) -> None:
+        cause = "image is missing"
+        if spoken and not any(IMAGE_MARK in turn.text for turn in talk.turns):
+            if self._source.text_only == "skip":
+                self._without_image += sum(turn.is_answer for turn in talk.turns)
+                return
+            cause = "it has no image. To leave such rows out, give the source `text_only: skip`"
+        self._findings.problems.add(row.file, cause, row.number)
+
+    def _extras(self, row: TableRow, columns: Columns, spoken: dict[str, str]) -> dict[str, Any]:
+        used = {*columns.of_field.values(), *columns.numbered_negatives, *spoken.values()}
+        if spoken:
+            known = {fold(name) for names in conversations.COLUMNS.values() for name in names}
+            used |= {name for name, value in row.values.items() if fold(name) in known and is_blank(value)}
+            used -= {spoken.get("label")}
+        elif "images" in columns.of_field and not is_blank(row.values.get(columns.of_field.get("image", ""))):
+            used -= set() if is_blank(row.values[name := columns.of_field["images"]]) else {name}
+        extras = {name: value for name, value in row.values.items() if name not in used}
+        self._findings.unused_columns.update(extras)
+        # Not a further image, of which a large file's would fill the memory.
+        return {name: value for name, value in extras.items() if not _holds_bytes(value)}
+
+    def _images(self, cells: list[Any], file: Location, info: DatasetInfo | None) -> list[Location | bytes]:
+        if len(cells) > MAX_IMAGES:
+            raise VsxError(f"it has {len(cells):,} images; the limit is {MAX_IMAGES}")
+        root = self._source.image_root
+        if root or not info:
+            return [image_source(cell, Location.of(root) if root else file.parent) for cell in cells]
+        return [_as_llama_factory_finds(cell, info.file.parent) for cell in cells]
+
+    def _sensors_of(self, cell: Any, images: int) -> list[str]:
+        given = self._source.sensor if is_blank(cell) else cell
+        if given is None:
+            raise VsxError(
+                "sensor is missing. Add that column, or give it for the whole file: "
+                "`{data: FILE, sensor: thermal}` in a sweep file, or --sensor for vsx check"
+            )
+        names = list(map(self._sensor, sensors_of(given, images)))
+        if is_blank(cell):
+            self._own_sensors = None
+        elif self._own_sensors is not None:
+            self._own_sensors.update(names)
+        return names
 
     def _sensor(self, spelling: str) -> str:
         """An undeclared sensor keeps its first spelling, so that `near IR` and `NearIR` are one."""
         name = self._sensors.canonical(spelling)
-        return self._sensor_names.setdefault(fold(name), name)
+        return self._first_spelling.setdefault(("sensor", fold(name)), name)
 
-    def _id(self, cell: Any, row: TableRow) -> str:
-        name = f"question-{self._count}" if is_empty(cell) else text_of(cell, "id")
+    def _task(self, cell: Any) -> str:
+        name = NO_TASK if is_empty(cell) else task_name(text_of(cell, "task"))
+        return self._first_spelling.setdefault(("task", fold(name)), name)
+
+    def _id(self, cell: Any, row: TableRow, may_repeat: bool) -> str:
+        """Files of conversations often give several rows their image's id."""
+        name = written = f"question-{self._count}" if is_empty(cell) else text_of(cell, "id")
+        while may_repeat and name in self._first_use_of_id:
+            self._uses_of_id[written] += 1
+            name = f"{written}#{self._uses_of_id[written] + 1}"
         file, number = self._first_use_of_id.setdefault(name, (row.file, row.number))
         if (file, number) != (row.file, row.number):
             elsewhere = "" if file == row.file else f" of {file.name}"
@@ -160,35 +291,41 @@ class _RowReader:
         return name
 
 
-def _match_columns(names: tuple[str, ...]) -> _Columns:
-    spellings = defaultdict(list)
-    for name in names:
-        spellings[fold(name)].append(name)
+def _plain_conversation(
+    cells: dict[str, Any], attempt: Callable[[Callable[[], Any]], Any]
+) -> Conversation | None:
+    """A question file's row. A text that has a problem is left empty, so that the rest is checked too."""
+    has_one = not is_blank(cells.get("image"))
+    images = attempt(lambda: images_of(cells.get("image" if has_one else "images"), one=has_one))
+    question = attempt(lambda: text_of(cells["question"], "question", marks=True))
+    answer = attempt(lambda: text_of(cells["answer"], "answer"))
+    turns = [Said("user", question or ""), Said("assistant", answer or "", is_answer=True)]
+    return None if images is None else Conversation(turns, images)
 
-    def only(folded: str) -> str:
-        if len(spellings[folded]) > 1:
-            raise VsxError(f"the columns {' and '.join(map(repr, spellings[folded]))} mean the same")
-        return spellings[folded][0]
 
-    of_field = {}
-    for name, choices in COLUMNS.items():
-        if present := [fold(choice) for choice in choices if fold(choice) in spellings]:
-            of_field[name] = only(present[0])
-    if absent := [name for name in COLUMNS if name not in (*of_field, "id", "negatives")]:
-        found = ", ".join(name[:40] for name in names[:20])
-        raise VsxError(f"there is no {', '.join(absent)} among the columns ({found})")
-    lists = {fold(choice) for choice in COLUMNS["negatives"]}
-    numbered = sorted(
-        (int(match[1] or 0), only(folded))
-        for folded in spellings
-        if folded not in lists and (match := _NUMBERED_NEGATIVE.fullmatch(folded))
-    )
-    if not numbered and "negatives" not in of_field and (shown := _OPTION_COLUMNS & spellings.keys()):
-        raise VsxError(
-            f"its options are in {only(min(shown))!r}, so its answers may be mere letters; "
-            "a question file gives `answer` and `negatives` as text"
-        )
-    return _Columns(of_field, [name for _, name in numbered])
+def _fields(exchange: Exchange, negatives: list[str], tolerance: Any) -> dict[str, Any]:
+    answer, *negatives = whole_numbers_alike([exchange.answer, *negatives])
+    try:
+        allowed = "" if negatives or is_empty(tolerance) else tolerance_text(tolerance)
+    except ValueError as error:
+        raise VsxError(str(error)) from None
+    texts = {"history": exchange.history, "question": exchange.question, "answer": answer}
+    return texts | {"negatives": tuple(negatives), "tolerance": allowed}
+
+
+def _as_llama_factory_finds(cell: Any, folder: Location) -> Location | bytes:
+    """From the folder of dataset_info.json, or else from the working folder."""
+    found = image_source(cell, folder)
+    if isinstance(found, Location) and found.is_local and not found.exists():
+        here = image_source(cell, Location.of("."))
+        return here if isinstance(here, Location) and here.exists() else found
+    return found
+
+
+def _holds_bytes(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_holds_bytes, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, bytes)
 
 
 def _negatives(listed: Any, numbered: list[Any]) -> list[str]:

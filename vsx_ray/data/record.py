@@ -78,6 +78,11 @@ def joined_key(pictures: Iterable[Picture]) -> str:
     return "+".join(picture.key for picture in pictures)
 
 
+def joined_sensor(sensors: Sequence[str]) -> str:
+    """The name under which pictures of these sensors, shown together, are reported."""
+    return sensors[0] if len(set(sensors)) == 1 else "+".join(sensors)
+
+
 @dataclass(frozen=True, slots=True)
 class Question:
     id: str
@@ -92,6 +97,15 @@ class Question:
     negatives: tuple[str, ...]
     further_pictures: tuple[Picture, ...] = ()
     history: tuple[Turn, ...] = ()
+    # For a number that is asked without options: `0.5` or `5%`, if the row says.
+    tolerance: str = ""
+    # Its source, where questions of several are used together.
+    origin: str = ""
+
+    @property
+    def label(self) -> str:
+        """Unique among questions that are used together, whose ids may repeat between files."""
+        return f"{self.id} of {self.origin}" if self.origin else self.id
 
     @property
     def pictures(self) -> tuple[Picture, ...]:

@@ -8,10 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from vsx_ray.data.image_store import ImageStore
-from vsx_ray.data.leaks import lookalike_groups
+from vsx_ray.data.leaks import scenes
 from vsx_ray.data.record import Question
 from vsx_ray.errors import VsxError, some
 from vsx_ray.identity import part_content
@@ -78,19 +76,10 @@ def hold_out(
 
 def _inseparable(questions: Sequence[Question], image_store: ImageStore) -> set[frozenset[str]]:
     """Image keys in groups, joined by a shared picture, by look-alikes and by one file under several rules."""
-    pictures = [picture for question in questions for picture in question.pictures]
-    by_file: dict[str, set[str]] = defaultdict(set)
-    for picture in pictures:
-        by_file[picture.content or picture.key].add(picture.key)
-    joined = DisjointSet(picture.key for picture in pictures)
-    lookalikes = ({picture.key for picture in group} for group in lookalike_groups(image_store, pictures))
-    shown_together = ({picture.key for picture in question.pictures} for question in questions)
-    for first, *others in (*lookalikes, *by_file.values(), *shown_together):
-        for other in others:
-            joined.merge(first, other)
+    scene_of = scenes(image_store, (question.pictures for question in questions), by_file=True)
     groups: dict[str, set[str]] = defaultdict(set)
     for question in questions:
-        groups[joined[question.picture.key]].add(question.image_key)
+        groups[scene_of[question.picture.key]].add(question.image_key)
     return set(map(frozenset, groups.values()))
 
 
@@ -120,7 +109,13 @@ def sample(
         for _, images in sorted(sensors.items())
         for key in sorted(images, key=lambda key: identity([seed, key]))[:n]
     ]
-    if short := [question.id for group in chosen for question in group if len(question.negatives) < k]:
+    if bare := [question.label for group in chosen for question in group if k and not question.negatives]:
+        raise VsxError(
+            f"The objective weighs each right answer against wrong ones, but these rows have no negatives: "
+            f"{some(bare, 5)}. Use `objective: sft`, which needs none, or give them negatives, or take their "
+            "file out of train.data."
+        )
+    if short := [question.label for group in chosen for question in group if len(question.negatives) < k]:
         raise VsxError(
             f"train.k is {k}, but these rows have fewer negatives: {some(short)}. Lower k or add some."
         )

@@ -12,6 +12,7 @@ from vsx_ray.data.cells import meaning_of
 from vsx_ray.data.questions import Findings
 from vsx_ray.data.record import TASKS, Picture, Question
 from vsx_ray.data.sensors import Sensors
+from vsx_ray.data.tasks import near_misses
 from vsx_ray.errors import some
 
 
@@ -49,12 +50,14 @@ def remarks(findings: Findings, sensors: Sensors) -> Iterator[str]:
     questions = findings.questions
     if findings.unused_columns:
         yield f"Columns not used: {some(sorted(findings.unused_columns))}."
-    for sensor in sorted({question.sensor for question in questions}):
+    yield from filter(None, [*findings.notes, findings.idle_sensor])
+    yield from near_misses(question.task for question in questions)
+    for sensor in sorted({sensor for question in questions for sensor in question.sensors}):
         if sensor not in sensors:
             yield sensors.undeclared_note(sensor)
     most = max((len(question.negatives) for question in questions), default=0)
     if bare := [question.id for question in questions if not question.negatives]:
-        yield f"No wrong answers, so of use only for sft training: {some(bare)}."
+        yield f"No wrong answers, so trained only by sft, and scored as free text: {some(bare)}."
     if short := [question.id for question in questions if 0 < len(question.negatives) < most]:
         yield f"Fewer than the {most} wrong answers that others have: {some(short)}."
     if repeats := list(_repeats(questions)):
@@ -65,7 +68,7 @@ def _repeats(questions: Sequence[Question]) -> Iterator[str]:
     first: dict[int, Question] = {}
     for question in questions:
         options = frozenset(map(meaning_of, (question.answer, *question.negatives)))
-        earlier = first.setdefault(hash((question.picture.key, question.question, options)), question)
+        earlier = first.setdefault(hash((question.parts(), options)), question)
         if earlier is not question:
             agrees = meaning_of(earlier.answer) == meaning_of(question.answer)
             yield f"{question.id} (as {earlier.id}{'' if agrees else ', with another right answer'})"

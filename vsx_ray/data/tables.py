@@ -51,6 +51,22 @@ def rows(
                 raise VsxError(f"{file}, row {number}: {values}")
 
 
+def text_in(file: Location) -> str:
+    try:
+        return file.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise VsxError(
+            f"{file} is not UTF-8 text ({error.reason} at byte {error.start}). Save it as UTF-8."
+        ) from None
+
+
+def json_of(text: str, file: Location) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise VsxError(f"{file} is not valid JSON: {error}") from None
+
+
 def _entries(file: Location, expect: Collection[str]) -> Iterator[Entry]:
     try:
         with file.open() as stream:

@@ -1,21 +1,21 @@
 """Loading a benchmark in any known layout."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from vsx_ray.config.evaluation import BenchmarkSource
 from vsx_ray.data.cells import image_source
 from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.record import Picture
-from vsx_ray.data.tables import rows
+from vsx_ray.data.sources import TABLE_SUFFIXES, suffix_of, table_files
+from vsx_ray.data.tables import TableRow, rows
 from vsx_ray.errors import Problems, VsxError
 from vsx_ray.evaluation.item import Item
 from vsx_ray.evaluation.layout import Cells, Layout, listed
-from vsx_ray.evaluation.layouts import known_columns, named_layout, questions, recognise
+from vsx_ray.evaluation.layouts import LAYOUTS, known_columns, named_layout, questions, recognise
 from vsx_ray.evaluation.parsing import parse, repeated_id_notes
 from vsx_ray.storage import Location, identity
 
@@ -29,6 +29,7 @@ class Benchmark:
     layout: str
     source: BenchmarkSource
     items: tuple[Item, ...]
+    file_notes: tuple[str, ...] = ()
 
     @property
     def pictures(self) -> list[Picture]:
@@ -37,12 +38,18 @@ class Benchmark:
     @property
     def notes(self) -> list[str]:
         """What a reader of its scores should know about the file."""
-        return [f"{self.name}: {note}" for note in repeated_id_notes(self.items)]
+        own = [*repeated_id_notes(self.items), *named_layout(self.layout).notes(self.items)]
+        return [*self.file_notes, *(f"{self.name}: {note}" for note in own)]
 
 
 def load_benchmark(name: str, source: BenchmarkSource, image_store: ImageStore) -> Benchmark:
     """Raises VsxError with every problem found in the rows."""
     layout = layout_of(source)
+    if layout is questions.LAYOUT:
+        items, notes = questions.load_with_notes(source, image_store)
+        return Benchmark(
+            name, layout.name, source, tuple(limited(items, source.limit, source.seed)), tuple(notes)
+        )
     if layout.load:
         items = limited(layout.load(source, image_store), source.limit, source.seed)
     else:
@@ -54,6 +61,8 @@ def layout_of(source: BenchmarkSource) -> Layout:
     """The layout that the source names, or else that its columns fit. Any other file is a question file."""
     if source.layout:
         return named_layout(source.layout)
+    if own := next((layout for layout in LAYOUTS.values() if _own_rows(layout, source)), None):
+        return own
     # Malformed rows are reported when the file is read in full.
     with closing(
         rows(source.data, split=source.split, expect=known_columns(), problems=Problems(""))
@@ -94,7 +103,11 @@ def limited(items: Sequence[Item], limit: int | None, seed: int) -> list[Item]:
 def _load_rows(layout: Layout, source: BenchmarkSource, image_store: ImageStore) -> list[Item]:
     """The text is read and checked first, so that only the pictures of kept rows are ever decoded."""
     split = source.split or (layout.split if source.layout else None)
-    table = partial(rows, source.data, split=split, expect=known_columns())
+    own = _own_rows(layout, source)
+
+    def table() -> Iterable[TableRow]:
+        return own or rows(source.data, split=split, expect=known_columns())
+
     positions: dict[str, int] = {}
     references: dict[str, str] = {}
     items = []
@@ -103,6 +116,10 @@ def _load_rows(layout: Layout, source: BenchmarkSource, image_store: ImageStore)
         positions[item.id] = position
         if 0 < len(image := _text_cell(cells)) <= REFERENCE_LENGTH and image.isdecimal():
             references[item.id] = image
+    if source.sensor:
+        if not isinstance(source.sensor, str) or len({item.sensor for item in items}) > 1:
+            raise VsxError(f"{source} can be given a sensor only if it is one, and its rows name no others.")
+        items = [replace(item, sensor=image_store.sensors.canonical(source.sensor)) for item in items]
     items = limited(items, source.limit, source.seed)
 
     # A picture's holder is a row's position, or the index that other rows know it by.
@@ -112,11 +129,15 @@ def _load_rows(layout: Layout, source: BenchmarkSource, image_store: ImageStore)
 
     def sources() -> Iterator[tuple[Location | bytes, str]]:
         for position, row in enumerate(table()):
-            cells = Cells(row.values)
+            cells, folder = Cells(row.values), row.file.parent
+            if source.image_root:
+                folder = Location.of(source.image_root)
+            elif layout.image_folder:
+                folder /= layout.image_folder
             for holder in filter(holders.__contains__, (position, cells.text("index"))):
                 try:
                     files = [
-                        image_source(cell, row.file)
+                        image_source(cell, folder)
                         for name in layout.image_columns(cells)
                         for cell in _cell(cells, name)
                     ]
@@ -137,6 +158,15 @@ def _load_rows(layout: Layout, source: BenchmarkSource, image_store: ImageStore)
         problems.add(holders[holder].id, f"its image is that of index {holder}, and there is no such row")
     problems.raise_any()
     return [replace(item, pictures=pictures[references.get(item.id, positions[item.id])]) for item in items]
+
+
+def _own_rows(layout: Layout, source: BenchmarkSource) -> Sequence[TableRow] | None:
+    if suffix_of(source.data) not in TABLE_SUFFIXES:
+        return None
+    try:
+        return layout.own_rows(table_files(source.data, source.split)[0])
+    except OSError as error:
+        raise VsxError(f"{source.data}: {error}") from error
 
 
 def _text_cell(cells: Cells) -> str:

@@ -13,48 +13,58 @@ from vsx_ray.evaluation.benchmark import Benchmark
 from vsx_ray.evaluation.item import Item
 from vsx_ray.evaluation.layout import Layout
 from vsx_ray.evaluation.layouts import named_layout
-from vsx_ray.evaluation.open_answers import is_right
-from vsx_ray.evaluation.protocols import Reply, likeliest, passes
+from vsx_ray.evaluation.metrics import METRICS, AnswerMetric, named_metric
+from vsx_ray.evaluation.protocols import Reply, is_generated, likeliest, passes
 from vsx_ray.evaluation.reading import read
 from vsx_ray.evaluation.reading.markup import without_thinking
 
 
-def grade(benchmark: Benchmark, settings: EvalSettings, replies: Mapping[str, Reply]) -> pd.DataFrame:
+def grade(
+    benchmark: Benchmark,
+    settings: EvalSettings,
+    replies: Mapping[str, Reply],
+    metrics: Mapping[str, AnswerMetric] = METRICS,
+) -> pd.DataFrame:
     """One row for each request. An unreadable reply is wrong and has no `predicted`."""
     settings = settings.applied_to(benchmark.source)
     layout = named_layout(benchmark.layout)
     items = passes(benchmark, settings)
     if missing := [item.id for item in items if item.id not in replies]:
         raise VsxError(f"Benchmark {benchmark.name} has no replies to {some(missing)}.")
-    if settings.protocol == "generate":
-        cut_off = {item.id for item in items if replies[item.id].cut_off}
-        texts = ((item, replies[item.id].text) for item in items)
-        graded = grade_texts(layout, texts, settings.reading, cut_off)
-    else:
-        records = []
-        for item in items:
-            label = likeliest(item, settings.protocol, replies[item.id].scores)
+    records = []
+    for item in items:
+        reply = replies[item.id]
+        if is_generated(item, settings):
+            record = _read(layout, item, reply.text, settings.reading, reply.cut_off, metrics)
+        else:
+            label = likeliest(item, settings.protocol, reply.scores)
             shown = f"{label}. {item.choices[label]}" if label and item.kind == "choice" else label
-            records.append(_record(layout, item, shown or "", label))
-        graded = _table(records).assign(cut_off=False)
-    return graded.assign(sampled=[replies[item.id].sampled for item in items])
+            record = _record(layout, item, shown or "", label, label == item.answer) | {"cut_off": False}
+        records.append(record | {"sampled": reply.sampled})
+    return _table(records)
 
 
 def grade_texts(
     layout: Layout, replies: Iterable[tuple[Item, str]], reading: Reading, cut_off: Container[str] = ()
 ) -> pd.DataFrame:
     """`cut_off` holds the ids of the replies that the token limit ended."""
-    records = []
-    for item, raw in replies:
-        reply, is_cut = well_formed(raw), item.id in cut_off
-        if item.kind == "open":
-            predicted = without_thinking(reply).strip() or None
-        elif reading == "authors" and layout.authors_reader is not read:
-            predicted = layout.authors_reader(reply, item)
-        else:
-            predicted = read(reply, item, is_cut)
-        records.append(_record(layout, item, reply, predicted) | {"cut_off": is_cut})
-    return _table(records)
+    return _table([_read(layout, item, raw, reading, item.id in cut_off, METRICS) for item, raw in replies])
+
+
+def open_scoring(benchmark: Benchmark, settings: EvalSettings) -> list[tuple[str, str, str, str]]:
+    """The id, metric, metric's revision and tolerance of each open question. Raises VsxError for an unknown metric.
+
+    Those under MMMU's rule, the only one of version 0.2.0, are left out.
+    """
+    settings = settings.applied_to(benchmark.source)
+    named_metric(settings.metric)
+    if not any(item.kind == "open" for item in benchmark.items):
+        return []
+    return [
+        (item.id, item.metric, named_metric(item.metric).revision, item.tolerance)
+        for item in passes(benchmark, settings)
+        if item.kind == "open" and (item.metric != "mmmu" or item.is_free_text)
+    ]
 
 
 def headline(layout: str, graded: pd.DataFrame) -> dict[str, float]:
@@ -62,8 +72,27 @@ def headline(layout: str, graded: pd.DataFrame) -> dict[str, float]:
     return named_layout(layout).headline(graded)
 
 
-def _record(layout: Layout, item: Item, reply: str, predicted: str | None) -> dict[str, Any]:
+def _read(
+    layout: Layout, item: Item, raw: str, reading: Reading, is_cut: bool, metrics: Mapping[str, AnswerMetric]
+) -> dict[str, Any]:
+    reply = well_formed(raw)
+    if item.kind == "open":
+        predicted = without_thinking(reply).strip() or None
+        correct = predicted is not None and named_metric(item.metric, metrics).is_right(predicted, item)
+    else:
+        is_theirs = reading == "authors" and layout.authors_reader is not read
+        predicted = layout.authors_reader(reply, item) if is_theirs else read(reply, item, is_cut)
+        correct = predicted == item.answer
+    return _record(layout, item, reply, predicted, correct) | {"cut_off": is_cut}
+
+
+def _record(layout: Layout, item: Item, reply: str, predicted: str | None, correct: bool) -> dict[str, Any]:
     is_open, choices, answer = item.kind == "open", item.choices, item.answer
+    several = item.pictures if len(item.pictures) > 1 else ()
+    pictures = [[one.key, one.file.uri, one.display.model_dump_json()] for one in several]
+    history = [
+        ["user", turn] if isinstance(turn, str) else [turn.role, turn.text] for turn in item.history or ()
+    ]
     picture = item.pictures[0] if item.pictures else None
     record = {
         "id": item.id,
@@ -71,7 +100,7 @@ def _record(layout: Layout, item: Item, reply: str, predicted: str | None) -> di
         "task": item.task,
         "reply": reply,
         "predicted": predicted,
-        "correct": is_right(predicted or "", item.answers) if is_open else predicted == answer,
+        "correct": correct,
         "answer": answer,
         "question": item.question,
         "answer_text": choices.get(answer) or answer,
@@ -84,6 +113,10 @@ def _record(layout: Layout, item: Item, reply: str, predicted: str | None) -> di
         "image": picture.key if picture else item.group,
         "image_file": picture.file.uri if picture else "",
         "image_display": picture.display.model_dump_json() if picture else "",
+        "pictures": json.dumps(pictures, ensure_ascii=False) if pictures else "",
+        "history": json.dumps(history, ensure_ascii=False) if history else "",
+        "metric": item.metric if is_open else "",
+        "tolerance": item.tolerance,
     }
     return {name: well_formed(value) if isinstance(value, str) else value for name, value in record.items()}
 

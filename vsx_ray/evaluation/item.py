@@ -38,6 +38,9 @@ class Item:
     pictures: tuple[Picture, ...] = ()
     # The turns before the question. None in a published layout, whose text holds no marks for pictures.
     history: tuple[Turn, ...] | None = None
+    # For an open question: the name of the rule that scores it, and how far off a number may be.
+    metric: str = "mmmu"
+    tolerance: str = ""
     # The file's id for this row, where an earlier row has it too and `id` was made up to tell them apart.
     repeated_id: str = ""
 
@@ -58,6 +61,11 @@ class Item:
             if self.kind == "yes_no"
             else dict(zip(LETTERS, self.options, strict=False))
         )
+
+    @property
+    def is_free_text(self) -> bool:
+        """Whether it is a question file's row without negatives."""
+        return self.kind == "open" and self.history is not None
 
     @property
     def shows_options(self) -> bool:

@@ -1,7 +1,6 @@
 """What has to be said about a published benchmark to load and score it."""
 
 import ast
-import json
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -41,22 +40,6 @@ def listed(cell: Any) -> list[Any]:
             cell = ast.literal_eval(cell)
     found = cell if isinstance(cell, list | tuple) else [cell]
     return [well_formed(one) if isinstance(one, str) else one for one in found]
-
-
-def text_of(file: Location) -> str:
-    try:
-        return file.read().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise VsxError(
-            f"{file} is not UTF-8 text ({error.reason} at byte {error.start}). Save it as UTF-8."
-        ) from None
-
-
-def json_of(text: str, file: Location) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError as error:
-        raise VsxError(f"{file} is not valid JSON: {error}") from None
 
 
 class Cells:
@@ -147,3 +130,9 @@ class Layout:
     group_size: int | None = None
     # The rows of a prediction or answer file in the authors' own format; None for any other file.
     saved_rows: Callable[[Location], Iterable[TableRow] | None] = lambda file: None
+    # The rows of a question file that is no plain table; None for any other file.
+    own_rows: Callable[[Location], Sequence[TableRow] | None] = lambda file: None
+    # Where image paths start, from the file's folder.
+    image_folder: str = ""
+    # What a reader of the scores should know about these items.
+    notes: Callable[[Sequence[Item]], list[str]] = lambda items: []

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -52,8 +52,8 @@ def answer(model: Model, requests: Sequence[Request]) -> list[Reply]:
     keys = [request_key(request) for request in requests]
     distinct = dict(zip(keys, requests, strict=True))
     outputs: dict[str, Reply] = {}
-    for limit, run in groupby(distinct, key=lambda key: distinct[key].max_new_tokens):
-        batch = {key: distinct[key] for key in run}
+    for limit in dict.fromkeys(request.max_new_tokens for request in requests):
+        batch = {key: request for key, request in distinct.items() if request.max_new_tokens == limit}
         if limit:
             texts = model.generate([request.prompt for request in batch.values()], limit)
             for key, one in zip(batch, texts, strict=True):
@@ -67,10 +67,14 @@ def answer(model: Model, requests: Sequence[Request]) -> list[Reply]:
 def passes(benchmark: Benchmark, settings: EvalSettings) -> list[Item]:
     """The items that are asked, in an order that does not depend on the file's."""
     items = sorted(
-        benchmark.items, key=lambda item: ([p.key for p in item.pictures], item.unit, len(item.id), item.id)
+        (
+            _with_metric(item, benchmark, settings) if item.kind == "open" else item
+            for item in benchmark.items
+        ),
+        key=lambda item: ([p.key for p in item.pictures], item.unit, len(item.id), item.id),
     )
     if settings.protocol != "generate":
-        unfit = [item for item in items if item.kind == "open"]
+        unfit = [item for item in items if item.kind == "open" and not item.is_free_text]
         _refuse(
             benchmark,
             unfit,
@@ -97,6 +101,18 @@ def passes(benchmark: Benchmark, settings: EvalSettings) -> list[Item]:
     )
     rows = Counter(item.unit for item in items)
     return [one for item in items for one in (rotations(item) if rows[item.unit] == 1 else [item])]
+
+
+def is_generated(item: Item, settings: EvalSettings) -> bool:
+    """Free text has no options to weigh, so it is generated under every protocol."""
+    return settings.protocol == "generate" or item.kind == "open"
+
+
+def _with_metric(item: Item, benchmark: Benchmark, settings: EvalSettings) -> Item:
+    """A published layout's own rule gives way only to one that is named for this very benchmark."""
+    if not (item.is_free_text or benchmark.source.metric):
+        return item
+    return replace(item, metric=settings.metric, tolerance=item.tolerance or settings.tolerance)
 
 
 def likeliest(item: Item, protocol: str, scores: Sequence[float]) -> str | None:
@@ -128,7 +144,7 @@ def _request(item: Item, settings: EvalSettings, blank: Picture | None) -> Reque
     pictures = tuple(blank or picture for picture in item.pictures)
     text = item.question if settings.protocol == "text" else item.prompt
     prompt = Prompt(item.id, item.parts(text, pictures, text_first=settings.order == "text_first"))
-    if settings.protocol == "generate":
+    if is_generated(item, settings):
         return Request(item.id, prompt, max_new_tokens=settings.max_new_tokens)
     candidates = _candidates(_forms(item, settings.protocol))
     return Request(item.id, prompt, candidates=candidates, whole_answers=settings.protocol == "text")

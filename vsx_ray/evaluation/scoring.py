@@ -15,6 +15,7 @@ from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.sensors import Sensors
 from vsx_ray.data.tables import TableRow
 from vsx_ray.errors import Problems, VsxError, some
+from vsx_ray.evaluation.averages import GROUPS
 from vsx_ray.evaluation.benchmark import load_benchmark
 from vsx_ray.evaluation.grading import grade_texts
 from vsx_ray.evaluation.item import Item
@@ -156,7 +157,7 @@ def _as_saved(saved: Saved, layout: Layout, reading: Reading | None) -> pd.DataF
                 raise VsxError(f"`correct` is {verdict!r}, and must be true or false")
             about = {
                 "id": name,
-                "sensor": sensors.canonical(cells.required("sensor")),
+                "sensor": "+".join(map(sensors.canonical, cells.required("sensor").split("+"))),
                 "task": layout.task_name(cells.required("task")),
                 "unit": cells.text("unit") or name,
                 "group": cells.required("group", "image") if layout.group_size else name,
@@ -196,7 +197,16 @@ def _saved_item(cells: Cells, about: dict[str, Any]) -> Item:
         raise VsxError("`choices` is not a JSON object") from None
     answer = cells.required("answer")
     if not choices:
-        return Item(kind="open", answers=tuple(map(str, listed(answer))), **about)
+        is_whole = cells.text("layout") == questions.LAYOUT.name
+        return Item(
+            kind="open",
+            answers=(answer,) if is_whole else tuple(map(str, listed(answer))),
+            question=cells.text("question"),
+            # Version 0.2.0 had one rule, and no column to name it.
+            metric=cells.text("metric") or "mmmu",
+            tolerance=cells.text("tolerance"),
+            **about,
+        )
     if "yes" in choices:
         return Item(kind="yes_no", answers=(answer,), **about)
     return Item(
@@ -281,9 +291,16 @@ def _figures(layout: Layout, graded: pd.DataFrame) -> dict[str, Any]:
         figures["unreadable"] = 100 * float((unanswered & ~cut_off).mean())
         if "cut_off" in graded:
             figures["cut_off"] = 100 * float((unanswered & cut_off).mean())
-    figures["sensors"] = {
-        sensor: {str(task): accuracy(own)["score"] for task, own in rows.groupby("task")}
-        | layout.headline(rows)
-        for sensor, rows in graded.groupby("sensor")
-    }
+    figures["sensors"] = {sensor: _by_task(layout, rows) for sensor, rows in graded.groupby("sensor")}
     return figures
+
+
+def _by_task(layout: Layout, graded: pd.DataFrame) -> dict[str, float]:
+    """A user's task may have the name of a figure, such as `perception`, and must not pass for it."""
+    headline = layout.headline(graded)
+    taken = {*headline, *GROUPS} if layout is questions.LAYOUT else ()
+    tasks = {
+        f"{task} (label)" if task in taken else str(task): accuracy(own)["score"]
+        for task, own in graded.groupby("task")
+    }
+    return tasks | headline

@@ -1,7 +1,7 @@
 """Held-out questions, asked during training as a benchmark would ask them. Loads no torch."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
 from typing import Any
@@ -9,10 +9,11 @@ from typing import Any
 from vsx_ray.config.evaluation import BenchmarkSource, EvalSettings
 from vsx_ray.config.train import Metric
 from vsx_ray.data.record import Picture, Question
-from vsx_ray.errors import VsxError, some
+from vsx_ray.errors import VsxError
 from vsx_ray.evaluation.benchmark import Benchmark
 from vsx_ray.evaluation.grading import grade, headline
 from vsx_ray.evaluation.layouts import questions as question_file
+from vsx_ray.evaluation.metrics import AnswerMetric, named_metric
 from vsx_ray.evaluation.protocols import Request, answer, requests
 from vsx_ray.identity import request_key
 from vsx_ray.models.interface import Model
@@ -31,15 +32,13 @@ class Validation:
     settings: EvalSettings
     # `train.format`. The loss is that of the answers as they are trained: under `choices`, the right letters.
     format: str = "answer"
+    # Held, since a plugin's metric is registered on the driver alone.
+    _metric: AnswerMetric = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not self.questions:
             raise VsxError(f"{_NAME} has no questions.")
-        if bare := [question.id for question in self.questions if not question.negatives]:
-            raise VsxError(
-                f"{_NAME} is asked as multiple choice, but these rows have no negatives: {some(bare)}. "
-                "Add some, or validate on another file."
-            )
+        object.__setattr__(self, "_metric", named_metric(self.settings.metric))
 
     @property
     def pictures(self) -> list[Picture]:
@@ -48,11 +47,18 @@ class Validation:
     @property
     def requests(self) -> list[Request]:
         """Everything that one validation asks of the model."""
-        return self._graded if self._is_one_pass else self._graded + self._scored
+        return self._graded + self._for_loss_alone
 
     def content(self) -> dict[str, Any]:
         """All that determines the figures. Neither row order nor ids are in it, but for the options' order."""
+        tolerances = {item.id: item.tolerance for item in self._benchmark.items if item.is_free_text}
+        free = [
+            [request_key(one), self._right[one.id], tolerances[one.id] or self.settings.tolerance]
+            for one in self._graded
+            if one.id in tolerances
+        ]
         return {
+            **({"free_text": [self._metric.name, self._metric.revision, sorted(free)]} if free else {}),
             "requests": [request_key(request) for request in self.requests],
             "answers": [self._right[request.id] for request in self._scored],
             "protocol": self.settings.protocol,
@@ -61,13 +67,12 @@ class Validation:
 
     def measure(self, model: Model) -> dict[str, float]:
         """A question file's headline accuracy, and the mean over questions of the SFT term."""
-        replies = scored = answer(model, self._graded)
-        if not self._is_one_pass:
-            scored = answer(model, self._scored)
-        graded = grade(self._benchmark, self.settings, {reply.id: reply for reply in replies})
+        replies = {reply.id: reply for reply in answer(model, self._graded)}
+        scored = replies | {reply.id: reply for reply in answer(model, self._for_loss_alone)}
+        graded = grade(self._benchmark, self.settings, replies, {self._metric.name: self._metric})
         loss = fmean(
-            -reply.scores[request.candidates.index(self._right[request.id])]
-            for request, reply in zip(self._scored, scored, strict=True)
+            -scored[request.id].scores[request.candidates.index(self._right[request.id])]
+            for request in self._scored
         )
         return {ACCURACY: headline(self._benchmark.layout, graded)["score"], LOSS: loss}
 
@@ -78,7 +83,7 @@ class Validation:
             try:
                 items.append(question_file.from_question(question, source.seed))
             except VsxError as problem:
-                raise VsxError(f"{_NAME}, row {question.id}: {problem}.") from None
+                raise VsxError(f"{_NAME}, row {question.label}: {problem}.") from None
         return Benchmark(_NAME, question_file.LAYOUT.name, source, tuple(items))
 
     @cached_property
@@ -89,23 +94,31 @@ class Validation:
     def _scored(self) -> list[Request]:
         """One request for each question, with the right answer among its candidates."""
         if self._is_one_pass:
-            return self._graded
+            return [one for one in self._graded if one.candidates] + self._for_loss_alone
+        return self._for_loss_alone
+
+    @cached_property
+    def _for_loss_alone(self) -> list[Request]:
         as_trained = {"protocol": "letter" if self.format == "choices" else "text", "circular": False}
         asked = requests(self._benchmark, self.settings.model_copy(update=as_trained))
         return self._in_order(
-            [replace(one, candidates=(self._right[one.id],), whole_answers=True) for one in asked]
+            [
+                replace(one, max_new_tokens=0, candidates=(self._right[one.id],), whole_answers=True)
+                for one in asked
+                if not (self._is_one_pass and one.candidates)
+            ]
         )
 
     @property
     def _is_one_pass(self) -> bool:
-        """Whether the requests that give the accuracy give the loss too."""
+        """Whether the requests that give the accuracy give the loss too, for the questions with options."""
         return self.settings.protocol == "text" and self.format == "answer"
 
     @cached_property
     def _right(self) -> dict[str, str]:
         """By question, the answer whose likelihood is the loss."""
         return {
-            question.id: item.answer if self.format == "choices" and question.negatives else question.answer
+            item.id: item.answer if self.format == "choices" and question.negatives else question.answer
             for question, item in zip(self.questions, self._benchmark.items, strict=True)
         }
 

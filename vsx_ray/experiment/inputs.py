@@ -5,15 +5,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from vsx_ray.build.synthetic import SCHEME, generate, has_generated_rows
+from vsx_ray.build.synthetic import MADE_BY, SCHEME, generate, has_generated_rows
 from vsx_ray.config.cells import Cell, Recipe
 from vsx_ray.config.evaluation import BenchmarkSource, EvalSettings
 from vsx_ray.config.model import ModelSettings
 from vsx_ray.config.schema import SweepFile
+from vsx_ray.config.sources import DataSource
 from vsx_ray.config.train import TrainSettings
 from vsx_ray.data.image_store import ImageStore
-from vsx_ray.data.leaks import find_leaks, lookalike_groups
-from vsx_ray.data.questions import read_questions
+from vsx_ray.data.leaks import find_leaks, scenes
+from vsx_ray.data.questions import inspect_questions
 from vsx_ray.data.record import Picture, Question
 from vsx_ray.data.sampling import Example, hold_out, sample, scored_negatives
 from vsx_ray.data.sensors import Sensors
@@ -27,6 +28,7 @@ from vsx_ray.training.formats import check_choices
 from vsx_ray.training.job import data_hash
 
 T = TypeVar("T")
+Sources = tuple[DataSource, ...]
 
 
 class _Side(NamedTuple):
@@ -84,10 +86,12 @@ class Inputs:
         if cell.recipe:
             train = cell.recipe.train
             checks += [partial(self.examples, cell.recipe), partial(self.validation, train, cell.eval)]
-            checks += [partial(self._check_training, train.data, *one) for one in benchmarks]
-            if isinstance(train.validation, str):
-                checks.append(partial(self._check_validation, train.validation, train.data))
-                checks += [partial(self._check_selection, train.validation, *one) for one in benchmarks]
+            checks += [
+                partial(self._check_training, data, *one) for data in train.sources for one in benchmarks
+            ]
+            for held in train.validation_sources:
+                checks += [partial(self._check_validation, held, data) for data in train.sources]
+                checks += [partial(self._check_selection, held, *one) for one in benchmarks]
         all_of(checks)
 
     def model(self, settings: ModelSettings) -> Source:
@@ -111,7 +115,7 @@ class Inputs:
         share = train.validation if isinstance(train.validation, float) else None
 
         def draw() -> tuple[list[Example], str]:
-            questions = self._split(train.data, share)[0] if share else self._questions(train.data)
+            questions = self._split(train.sources, share)[0] if share else self._joined(train.sources)
             k, lettered = scored_negatives(train.k, questions), train.format == "choices"
             examples = sample(
                 questions, train.n, k, train.seed, after_hold_out=bool(share), keep_all=lettered
@@ -120,29 +124,31 @@ class Inputs:
                 check_choices(examples)
             return examples, data_hash(examples)
 
-        return self.once(("examples", train.data, share, train.n, train.k, train.seed, train.format), draw)
+        return self.once(("examples", train.sources, share, train.n, train.k, train.seed, train.format), draw)
 
     def validation(self, train: TrainSettings, settings: EvalSettings) -> Validation | None:
-        if (held := train.validation) is None:
+        if train.validation is None:
             return None
+        held = train.validation if isinstance(train.validation, float) else train.validation_sources
 
         def make() -> Validation:
-            questions = self._questions(held) if isinstance(held, str) else self._split(train.data, held)[1]
+            questions = self._split(train.sources, held)[1] if isinstance(held, float) else self._joined(held)
             validation = Validation(questions, settings, train.format)
             validation.content()  # refuses rows that cannot be asked
             return validation
 
-        return self.once(("validation", train.data, held, train.format, settings.model_dump_json()), make)
+        return self.once(("validation", train.sources, held, train.format, settings.model_dump_json()), make)
 
     def lookalikes(self, benchmark: Benchmark) -> dict[str, str]:
-        """For each of its pictures' keys, the lowest key among that picture's look-alikes."""
+        """For each of its pictures' keys, the lowest key among that picture's look-alikes.
+
+        In a question file, the pictures of one question count as such too: they show one scene.
+        """
 
         def group() -> dict[str, str]:
-            groups = [
-                sorted(one.key for one in each)
-                for each in lookalike_groups(self.image_store, benchmark.pictures)
-            ]
-            return {key: keys[0] for keys in groups for key in keys}
+            if benchmark.layout == question_file.LAYOUT.name:
+                return scenes(self.image_store, (item.pictures for item in benchmark.items))
+            return scenes(self.image_store, ([picture] for picture in benchmark.pictures))
 
         return self.once(("lookalikes", benchmark.source), group)
 
@@ -153,7 +159,7 @@ class Inputs:
         """
         return self._near_training.get(benchmark.source, set())
 
-    def _check_training(self, data: str, name: str, source: BenchmarkSource) -> None:
+    def _check_training(self, data: DataSource, name: str, source: BenchmarkSource) -> None:
         def check() -> None:
             benchmark = self.benchmark(name, source)
             training, tested = self._side("training", data), _benchmark_side(benchmark)
@@ -164,14 +170,14 @@ class Inputs:
 
         self.once(("training leaks", data, name, source), check)
 
-    def _check_validation(self, held: str, data: str) -> None:
+    def _check_validation(self, held: DataSource, data: DataSource) -> None:
         def check() -> None:
             training = self._side("training", data)._replace(name=f"the training data {data}")
             self._keep_apart(self._side("validation", held), training, "so they are not held out")
 
         self.once(("validation leaks", held, data), check)
 
-    def _check_selection(self, held: str, name: str, source: BenchmarkSource) -> None:
+    def _check_selection(self, held: DataSource, name: str, source: BenchmarkSource) -> None:
         def check() -> None:
             tested = _benchmark_side(self.benchmark(name, source))
             self._keep_apart(
@@ -199,25 +205,38 @@ class Inputs:
         )
         return True
 
-    def _side(self, role: str, data: str) -> _Side:
-        return _Side(role, data, self._file(data), [question.picture for question in self._questions(data)])
+    def _side(self, role: str, source: DataSource) -> _Side:
+        pictures = [picture for question in self._questions(source) for picture in question.pictures]
+        return _Side(role, str(source), self._file(source.data), pictures)
 
     def _note(self, *notes: str) -> None:
         self.notes += [note for note in notes if note not in self.notes]
 
-    def _split(self, data: str, share: float) -> tuple[list[Question], list[Question]]:
+    def _split(self, sources: Sources, share: float) -> tuple[list[Question], list[Question]]:
         return self.once(
-            ("split", data, share), lambda: hold_out(self._questions(data), share, self.image_store)
+            ("split", sources, share), lambda: hold_out(self._joined(sources), share, self.image_store)
         )
 
-    def _questions(self, data: str) -> list[Question]:
-        def read() -> list[Question]:
-            questions = read_questions(file := self._file(data), self.image_store)
-            if has_generated_rows(file):
-                self._synthetic.add(file)
-            return questions
+    def _joined(self, sources: Sources) -> list[Question]:
+        def join() -> list[Question]:
+            files, names = all_of(partial(self._questions, one) for one in sources), list(map(str, sources))
+            if len(set(names)) < len(names):
+                names = [f"{name} (source {number})" for number, name in enumerate(names, 1)]
+            return [replace(one, origin=name) for name, own in zip(names, files, strict=True) for one in own]
 
-        return self.once(("questions", data), read)
+        return self._questions(sources[0]) if len(sources) == 1 else self.once(("joined", sources), join)
+
+    def _questions(self, source: DataSource) -> list[Question]:
+        def read() -> list[Question]:
+            file = self._file(source.data)
+            findings = inspect_questions(source.model_copy(update={"data": file}), self.image_store)
+            findings.raise_any()
+            self._note(*findings.notes)
+            if any(extras.get("made_by") == MADE_BY for extras in findings.extras):
+                self._synthetic.add(file)
+            return findings.questions
+
+        return self.once(("questions", source), read)
 
     def _file(self, data: str) -> str:
         if not data.startswith(SCHEME):

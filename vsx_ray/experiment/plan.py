@@ -9,6 +9,7 @@ from vsx_ray.config.evaluation import EvalSettings
 from vsx_ray.config.load import Sweep
 from vsx_ray.errors import VsxError
 from vsx_ray.evaluation.benchmark import Benchmark
+from vsx_ray.evaluation.grading import open_scoring
 from vsx_ray.evaluation.protocols import Request, requests
 from vsx_ray.evaluation.shards import Shard, cut, disjoint
 from vsx_ray.evaluation.stored import StoredReplies
@@ -27,6 +28,8 @@ class Evaluation:
     benchmark: Benchmark
     blind: bool
     requests: list[Request]
+    # How its open questions are scored, from `grading.open_scoring`.
+    scoring: Sequence[tuple[str, str, str, str]] = ()
 
     @cached_property
     def by_id(self) -> dict[str, Request]:
@@ -46,9 +49,8 @@ class Evaluation:
 
     @cached_property
     def graded_key(self) -> str:
-        return graded_key(
-            self.key, ((one.id, one.sensor, one.task, one.answer) for one in self.benchmark.items)
-        )
+        labels = [(one.id, one.sensor, one.task, one.answer) for one in self.benchmark.items]
+        return graded_key(self.key, [*labels, *self.scoring])
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ def plan_cell(cell: Cell, inputs: Inputs) -> CellPlan:
     inputs.check(cell)
     evaluations = _evaluations(cell.eval, inputs)
     source = inputs.model(cell.model)
-    if cell.model.endpoint and any(one.requests[0].candidates for one in evaluations if one.requests):
+    if cell.model.endpoint and any(request.candidates for one in evaluations for request in one.requests):
         raise VsxError(
             f"{source.name} is served at an endpoint, which gives no likelihoods. Use protocol: generate."
         )
@@ -135,14 +137,15 @@ def _evaluations(settings: EvalSettings, inputs: Inputs) -> list[Evaluation]:
         evaluations = []
         for name, source in settings.benchmarks.items():
             benchmark = inputs.benchmark(name, source)
-            evaluations.append(Evaluation(name, benchmark, False, requests(benchmark, settings)))
+            scoring = open_scoring(benchmark, settings)
+            evaluations.append(Evaluation(name, benchmark, False, requests(benchmark, settings), scoring))
             if settings.blind:
                 if f"{name}-blind" in settings.benchmarks:
                     raise VsxError(
                         f"The name {name}-blind is taken by {name}'s blind pass. Rename that benchmark."
                     )
                 blanked = requests(benchmark, settings, inputs.image_store.blank())
-                evaluations.append(Evaluation(f"{name}-blind", benchmark, True, blanked))
+                evaluations.append(Evaluation(f"{name}-blind", benchmark, True, blanked, scoring))
         return evaluations
 
     return inputs.once(("evaluations", settings.model_dump_json()), make)

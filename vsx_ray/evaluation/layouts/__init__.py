@@ -6,11 +6,11 @@ from vsx_ray.config.plugins import Registry
 from vsx_ray.data.questions import COLUMN_NAMES
 from vsx_ray.errors import VsxError, did_you_mean
 from vsx_ray.evaluation.layout import Layout, column_name
-from vsx_ray.evaluation.layouts import mmbench, mme, mmmu, questions, seed, vs_tdx
+from vsx_ray.evaluation.layouts import if_bench, mmbench, mme, mmmu, questions, seed, vs_tdx
 
 LAYOUTS = Registry(
     "benchmark layout",
-    {module.LAYOUT.name: module.LAYOUT for module in (questions, vs_tdx, mme, mmbench, mmmu, seed)},
+    {module.LAYOUT.name: module.LAYOUT for module in (questions, vs_tdx, mme, mmbench, mmmu, seed, if_bench)},
 )
 
 

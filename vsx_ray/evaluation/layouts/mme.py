@@ -3,10 +3,10 @@
 import re
 from typing import TYPE_CHECKING
 
-from vsx_ray.data.tables import TableRow
+from vsx_ray.data.tables import TableRow, text_in
 from vsx_ray.errors import VsxError, did_you_mean
 from vsx_ray.evaluation.item import SHORT_INSTRUCTION, Item
-from vsx_ray.evaluation.layout import Cells, Layout, text_of
+from vsx_ray.evaluation.layout import Cells, Layout
 from vsx_ray.storage import Location
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def saved_rows(file: Location) -> list[TableRow] | None:
     if suffix != "txt" or stem not in _SUBTASKS:
         return None
     found = []
-    for number, line in enumerate(re.split(r"\r\n?|\n", text_of(file)), 1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", text_in(file)), 1):
         fields = line.split("\t", len(_FIELDS) - 1)
         if len(fields) == len(_FIELDS):
             found.append(TableRow(number, dict(zip(_FIELDS, fields, strict=True), category=stem), file))

@@ -2,9 +2,9 @@
 
 import re
 
-from vsx_ray.data.tables import TableRow
+from vsx_ray.data.tables import TableRow, json_of, text_in
 from vsx_ray.evaluation.item import LETTER_INSTRUCTION, SHORT_INSTRUCTION, Item, lettered
-from vsx_ray.evaluation.layout import Cells, Layout, json_of, listed, text_of
+from vsx_ray.evaluation.layout import Cells, Layout, listed
 from vsx_ray.storage import Location
 
 _BY_ID = re.compile(r'\s*\{\s*"(?:dev|validation|test)_\w+_\d+"\s*:')
@@ -57,7 +57,7 @@ def last_match(reply: str, item: Item) -> str | None:
 
 def saved_rows(file: Location) -> list[TableRow] | None:
     """The authors' files of answers and of final replies: one JSON object, with the ids as its keys."""
-    if not file.name.endswith(".json") or not _BY_ID.match(text := text_of(file)):
+    if not file.name.endswith(".json") or not _BY_ID.match(text := text_in(file)):
         return None
     return [
         TableRow(number, {"id": name} | (value if isinstance(value, dict) else {"prediction": value}), file)

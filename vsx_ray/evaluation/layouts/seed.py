@@ -2,9 +2,9 @@
 
 import re
 
-from vsx_ray.data.tables import TableRow
+from vsx_ray.data.tables import TableRow, json_of, text_in
 from vsx_ray.evaluation.item import LETTER_INSTRUCTION, Item, lettered
-from vsx_ray.evaluation.layout import Cells, Layout, json_of, text_of
+from vsx_ray.evaluation.layout import Cells, Layout
 from vsx_ray.storage import Location
 
 # By `question_type_id`. Later ones are about video.
@@ -47,7 +47,7 @@ def first_character(reply: str, item: Item) -> str | None:
 
 def saved_rows(file: Location) -> list[TableRow] | None:
     """The authors' results: the inside of a JSON list, without its brackets."""
-    if not file.name.endswith(".json") or not _FIRST_OF_SEVERAL.match(text := text_of(file)):
+    if not file.name.endswith(".json") or not _FIRST_OF_SEVERAL.match(text := text_in(file)):
         return None
     found = json_of(f"[{text.rstrip().rstrip(',')}]", file)
     return [TableRow(number, values, file) for number, values in enumerate(found, 1)]
