@@ -12,7 +12,7 @@ from tests.loaded import attach_random_adapter, load, loss_and_gradient, recipe,
 from vsx_ray.models import attention, fused
 from vsx_ray.models.local import best_device
 from vsx_ray.models.trie import merge
-from vsx_ray.models.visibility import Tiles, ancestor_blocks, ancestors
+from vsx_ray.models.visibility import Block, Tiles, ancestor_blocks, ancestors
 
 
 def inputs(queries, keys):
@@ -28,8 +28,13 @@ def assert_is_dense_attention(output, tensors, visible):
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
-@given(st.integers(1, 300), st.integers(1, 300), st.floats(0, 1), st.booleans())
-def test_tiles_give_dense_attention_for_any_visibility(queries, keys, density, unfused):
+def block(visible):
+    keys = np.flatnonzero(visible.any(axis=0))
+    return Block(keys, visible[:, keys])
+
+
+@given(st.integers(1, 300), st.integers(1, 300), st.floats(0, 1), st.booleans(), st.integers(1, 9))
+def test_tiles_give_dense_attention_for_any_visibility(queries, keys, density, unfused, blocks):
     random = np.random.default_rng(0)
     visible = random.random((queries, keys)) < density**4
     visible[np.arange(queries), random.integers(keys, size=queries)] = True
@@ -37,7 +42,9 @@ def test_tiles_give_dense_attention_for_any_visibility(queries, keys, density, u
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(attention, "is_unfused", lambda *_: unfused)
         patch.setattr(attention, "SCORES_AT_ONCE", 20_000)
-        output = attention.tiled_attention(*tensors, Tiles.of(visible, tensors[0]), 0.3)
+        parts = np.split(visible, np.unique(random.integers(queries, size=blocks)))
+        tiles = Tiles.of([block(part) for part in parts if len(part)], tensors[0])
+        output = attention.tiled_attention(*tensors, tiles, 0.3)
     assert_is_dense_attention(output, tensors, visible)
 
 
@@ -46,7 +53,7 @@ def forest(branches):
 
 
 def test_a_tile_holds_only_its_own_branches():
-    assert Tiles.of(ancestors(forest(40).ends), torch.zeros(1)).keys.shape[1] <= 256
+    assert Tiles.of([block(ancestors(forest(40).ends))], torch.zeros(1)).keys.shape[1] <= 256
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="FlexAttention has no backward pass on a CPU")

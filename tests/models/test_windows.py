@@ -28,13 +28,13 @@ def test_both_paths_agree_on_either_side_of_the_window(window, questions, tmp_pa
 
 
 def test_the_probe_reaches_past_a_window_of_the_published_size(tmp_path, monkeypatch):
-    folder, read = str(tiny.save("gemma3", tmp_path, window=1024)), Decoder.read
+    folder, read = str(tiny.save("gemma3", tmp_path, window=1024)), Decoder.block_pass
     assert load(folder).plain_reason is None
 
-    def without_a_window(self, embeddings, positions, visible, key_positions, *rest):
-        return read(self, embeddings, positions, visible, key_positions + len(key_positions), *rest)
+    def without_a_window(self, embeddings, positions, blocks, key_positions, *rest):
+        return read(self, embeddings, positions, blocks, key_positions + len(key_positions), *rest)
 
-    monkeypatch.setattr(Decoder, "read", without_a_window)
+    monkeypatch.setattr(Decoder, "block_pass", without_a_window)
     assert "log-probs differ" in load(folder).plain_reason
 
 

@@ -117,6 +117,15 @@ class TrainSettings(Section):
         return self
 
     @model_validator(mode="after")
+    def _after_image_needs_frozen_vision(self) -> Self:
+        if self.lora_tokens == "after_image" and set(self.lora_targets) != {"language"}:
+            raise ValueError(
+                "lora_tokens: after_image needs lora_targets: [language], because it leaves the image as the "
+                "base reads it. In a grid, leave that pair out with `exclude`"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _stage_three_needs_frozen_vision(self) -> Self:
         # Workers hold different numbers of pictures, and ZeRO-3 needs the same module calls on each.
         if self.deepspeed.stage == 3 and set(self.lora_targets) != {"language"}:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from vsx_ray.config.train import LoraTarget, TrainSettings
 from vsx_ray.errors import VsxError
+from vsx_ray.models.activation import invocation_for
 from vsx_ray.models.adapter_folder import CONFIG, WEIGHTS
 from vsx_ray.models.adapter_loading import replacements_of
 from vsx_ray.models.families.base import Family
@@ -34,11 +35,14 @@ def target_layers(family: Family, targets: Sequence[LoraTarget]) -> list[str]:
 def new_adapter(family: Family, train: TrainSettings) -> Any:
     torch.manual_seed(train.seed)
     layers = target_layers(family, train.lora_targets)
+    invocation = invocation_for(family, train)
     config = LoraConfig(
         r=train.lora_rank,
         lora_alpha=train.lora_alpha or train.lora_rank,
         lora_dropout=train.lora_dropout,
         target_modules=layers,
+        alora_invocation_tokens=invocation,
+        task_type="CAUSAL_LM" if invocation else None,
     )
     adapted = get_peft_model(family.model, config)
     # PEFT rounds new weights to the base's type. They start the same where that has since been widened.

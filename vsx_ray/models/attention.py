@@ -61,21 +61,20 @@ def attention(
 
 def tiled_attention(query: Tensor, key: Tensor, value: Tensor, tiles: Tiles, scale: float) -> Tensor:
     _, heads, length, width = query.shape
-    count, height, _ = tiles.mask.shape
-    shared, group = key.shape[1], heads // key.shape[1]
-    # Heads that share keys are stacked as more queries, so that no key is copied for each.
-    padded = nn.functional.pad(query[0], (0, 0, 0, count * height - length))
-    stacked = padded.view(shared, group, count, height, width).transpose(1, 2).flatten(2, 3)
+    shared, count = key.shape[1], len(tiles.keys)
+    stacking = tiles.stacking(heads, shared)
+    # Projections and caches lie by token in memory, so these transpositions copy nothing.
+    rows = query[0].transpose(0, 1).reshape(-1, width)
+    stacked = rows.index_select(0, stacking.queries).view(shared, count, -1, width)
     key, value = (
-        one[0].index_select(1, tiles.keys.flatten()).unflatten(1, tiles.keys.shape) for one in (key, value)
+        one[0].transpose(0, 1).index_select(0, tiles.keys.flatten()).unflatten(0, (count, -1)).movedim(2, 0)
+        for one in (key, value)
     )
-    mask = tiles.mask.repeat(1, group, 1)[None]
     if is_unfused(value.device, value.dtype):
-        output = matmul_attention(stacked, key, value, mask, scale)
+        output = matmul_attention(stacked, key, value, stacking.mask, scale)
     else:
-        output = nn.functional.scaled_dot_product_attention(stacked, key, value, mask, scale=scale)
-    by_token = output.unflatten(2, (group, height)).permute(1, 3, 0, 2, 4)
-    return by_token.reshape(1, count * height, heads, -1)[:, :length]
+        output = nn.functional.scaled_dot_product_attention(stacked, key, value, stacking.mask, scale=scale)
+    return output.transpose(1, 2).flatten(0, 2).index_select(0, stacking.outputs).view(1, length, heads, -1)
 
 
 def matmul_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:

@@ -1,15 +1,19 @@
 """Greedy decoding of many prompts as one sequence, in which a picture's keys and values exist once."""
 
+import itertools
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import Cache, GenerationConfig, RepetitionPenaltyLogitsProcessor
-from transformers.cache_utils import DynamicLayer
+from transformers import GenerationConfig, RepetitionPenaltyLogitsProcessor
 
-from vsx_ray.models.decoder import Decoder
-from vsx_ray.models.trie import Ints, Trie
+from vsx_ray.models.decoder import Decoder, DecoderPass
+from vsx_ray.models.key_values import Reserved
+from vsx_ray.models.trie import Ints
+from vsx_ray.models.visibility import Block, Bools
 
 # Settings that change what greedy `generate` picks and that are not reproduced here.
 _NOT_REPRODUCED = (
@@ -31,92 +35,80 @@ def reproduces(config: GenerationConfig) -> bool:
     return not any(getattr(config, name, None) for name in _NOT_REPRODUCED)
 
 
-class _ReservedLayer(DynamicLayer):
-    """One layer's keys and values, written in place. transformers' own would copy them all for each new token."""
+@dataclass(frozen=True)
+class Opening:
+    """A prompt, as it lies in the cache."""
 
-    def __init__(self, room: int) -> None:
-        super().__init__()
-        self._room, self._filled = room, 0
-        # What is stored before this is hidden from the tokens that are being read.
-        self._start = 0
-
-    def attend_to_past(self, attend: bool) -> None:
-        self._start = 0 if attend else self._filled
-
-    def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
-        if not self.is_initialized:
-            self._stores = [
-                new.new_empty(*new.shape[:2], self._room, new.shape[3]) for new in (key_states, value_states)
-            ]
-            self.is_initialized = True
-        start, self._filled = self._filled, self._filled + key_states.shape[2]
-        for store, new in zip(self._stores, (key_states, value_states), strict=True):
-            store[:, :, start : self._filled] = new
-        if start == self._start:
-            return key_states, value_states
-        keys, values = (store[:, :, : self._filled] for store in self._stores)
-        return keys, values
-
-    def get_seq_length(self) -> int:
-        return self._filled - self._start
+    tokens: Ints
+    # Where the keys of its tokens are.
+    keys: Ints
+    # Neighbours for which this is equal have most of their keys in common.
+    pictures: Hashable
 
 
 class Decoding:
     """Prompts that are read in passes and then answered together. `room` is for their tokens and the replies'."""
 
     def __init__(self, decoder: Decoder, room: int) -> None:
-        self._decoder = decoder
-        self._layers = [_ReservedLayer(room) for _ in range(decoder.depth)]
-        self._cache = Cache(layers=list(self._layers))
-        # For each pass, by prompt: the nodes that it sees, and its last node's hidden state and position.
-        self._visible: list[Tensor] = []
+        self._decoder, self.cache = decoder, Reserved(decoder.depth, room)
+        # For each pass, the hidden state of each prompt's last token.
         self._hidden: list[Tensor] = []
-        self._positions: list[Ints] = []
-        self._prompts: list[Ints] = []
-        # The position of each cached token, which decides whether a window holds it.
-        self._cached: list[Ints] = []
 
-    def read(
-        self, embeddings: Tensor, positions: Ints, trie: Trie, prompts: list[Ints], **inputs: Any
-    ) -> None:
-        for layer in self._layers:
-            layer.attend_to_past(False)
-        hidden = self._decoder.read_trie(embeddings, positions, trie, self._cache, **inputs)
-        visible = np.zeros((len(prompts), len(trie)), dtype=bool)
-        for row, path in zip(visible, trie.paths, strict=True):
-            row[path] = True
-        last = np.array([path[-1] for path in trie.paths])
-        self._visible.append(torch.from_numpy(visible))
-        self._hidden.append(hidden[self._decoder.tensor(last)])
-        self._positions.append(positions[..., last])
-        self._prompts += prompts
-        self._cached.append(positions)
+    def read(self, one: DecoderPass, attends_to_cache: bool = False) -> None:
+        self._hidden.append(self._run(one, attends_to_cache))
 
-    def replies(self, max_new_tokens: int, stop_tokens: list[int]) -> list[list[int]]:
-        for layer in self._layers:
-            layer.attend_to_past(True)
-        decoder, prompts = self._decoder, self._prompts
-        visible, hidden = torch.block_diag(*self._visible).numpy(), torch.cat(self._hidden)
-        positions, cached = np.concatenate(self._positions, axis=-1), np.concatenate(self._cached, axis=-1)
+    def replies(
+        self, openings: Sequence[Opening], max_new_tokens: int, stop_tokens: list[int]
+    ) -> list[list[int]]:
+        """`openings` are the prompts that were read since the last call."""
+        decoder, cache = self._decoder, self.cache
+        hidden, self._hidden = torch.cat(self._hidden), []
+        positions = cache.positions[..., [one.keys[-1] for one in openings]]
+        blocks = [_block(list(same)) for _, same in itertools.groupby(openings, lambda one: one.pictures)]
 
-        replies: list[list[int]] = [[] for _ in prompts]
-        unfinished = np.arange(len(prompts))
+        replies: list[list[int]] = [[] for _ in openings]
+        unfinished = np.arange(len(openings))
         for step in range(1, max_new_tokens + 1):
             logits = decoder.logits(hidden)
             if decoder.repetition_penalty != 1:
-                logits = _penalised(decoder, logits, [[*prompts[row], *replies[row]] for row in unfinished])
+                histories = [[*openings[row].tokens, *replies[row]] for row in unfinished]
+                logits = _penalised(decoder, logits, histories)
             chosen = logits.argmax(-1).cpu().numpy()
             for row, token in zip(unfinished, chosen.tolist(), strict=True):
                 replies[row].append(token)
-            going = np.flatnonzero(~np.isin(chosen, stop_tokens))
-            if not len(going) or step == max_new_tokens:
+            going = ~np.isin(chosen, stop_tokens)
+            if not going.any() or step == max_new_tokens:
                 break
-            unfinished = unfinished[going]
-            visible = np.hstack([visible[going], np.eye(len(going), dtype=bool)])
+            unfinished, blocks = unfinished[going], _extended(blocks, going, cache.filled)
             new = positions[..., unfinished] + step
-            cached = np.concatenate([cached, new], axis=-1)
-            hidden = decoder.read(decoder.embed(chosen[going]), new, visible, cached, self._cache)
+            cached = np.concatenate([cache.positions, new], axis=-1)
+            hidden = self._run(decoder.block_pass(decoder.embed(chosen[going]), new, blocks, cached), True)
         return replies
+
+    def _run(self, one: DecoderPass, attends_to_cache: bool) -> Tensor:
+        self.cache.attended = attends_to_cache
+        hidden = self._decoder.run(one, self.cache)
+        self.cache.advance(one.positions)
+        return hidden
+
+
+def _block(openings: Sequence[Opening]) -> Block:
+    keys, columns = np.unique(np.concatenate([one.keys for one in openings]), return_inverse=True)
+    visible = np.zeros((len(openings), len(keys)), dtype=bool)
+    visible[np.repeat(np.arange(len(openings)), [len(one.keys) for one in openings]), columns] = True
+    return Block(keys, visible)
+
+
+def _extended(blocks: Sequence[Block], going: Bools, filled: int) -> list[Block]:
+    """The rows that go on, each with one more key of its own."""
+    extended, first = [], 0
+    for keys, visible in blocks:
+        kept = visible[going[first : first + len(visible)]]
+        if count := len(kept):
+            new = np.arange(filled, filled + count)
+            extended.append(Block(np.concatenate([keys, new]), np.hstack([kept, np.eye(count, dtype=bool)])))
+        first, filled = first + len(visible), filled + count
+    return extended
 
 
 def _penalised(decoder: Decoder, logits: Tensor, histories: list[list[int]]) -> Tensor:

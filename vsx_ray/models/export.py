@@ -8,6 +8,7 @@ import torch
 from peft.tuners.lora import LoraLayer
 
 from vsx_ray.errors import VsxError
+from vsx_ray.models.adapter_folder import AdapterFolder
 from vsx_ray.models.adapter_loading import read_adapter
 from vsx_ray.models.loading import load_processor, load_weights, round_to_nf4
 from vsx_ray.models.provenance import Provenance
@@ -22,6 +23,12 @@ def export(adapter: Location, folder: Path, dtype: str, base: str | None = None)
         raise VsxError(f"{folder} is not empty. Name a new folder.")
     made = Provenance.read(adapter, base)
     made.require_family(adapter)
+    if AdapterFolder.read(adapter).config.get("alora_invocation_tokens"):
+        raise VsxError(
+            f"{adapter} cannot be merged into its base. It acts only on some tokens (train.lora_tokens: "
+            "after_image, or PEFT's alora_invocation_tokens), and merged weights would act on the image's too. "
+            "Load it with PEFT as it is, or train with lora_tokens: all."
+        )
     settings = made.model
     source = resolve(settings.model_copy(update={"quantization": "none"}))
     model = load_weights(source, torch.device("cpu"))

@@ -13,8 +13,8 @@ from torch.utils.checkpoint import checkpoint
 from vsx_ray.config.train import TrainSettings
 from vsx_ray.data.record import Picture
 from vsx_ray.models.chat import Chat, Conversation, Exchange
-from vsx_ray.models.decoder import Decoder
-from vsx_ray.models.decoding import Decoding
+from vsx_ray.models.decoder import Decoder, DecoderPass
+from vsx_ray.models.decoding import Decoding, Opening
 from vsx_ray.models.families.base import Family
 from vsx_ray.models.features import Features
 from vsx_ray.models.footprint import PASSES_DECODED_TOGETHER, VOCABULARY_ROWS, PassSize
@@ -32,14 +32,30 @@ class Packed:
     tokens: list[Ints]
 
 
+@dataclass(frozen=True)
+class Scoring:
+    """Where a trie predicts its conversations' scored tokens."""
+
+    # The nodes that predict any, each once.
+    nodes: Ints
+    # For each scored token: its index in `nodes`, and its id.
+    rows: Ints
+    targets: Ints
+
+    @classmethod
+    def of(cls, conversations: Sequence[Conversation], trie: Trie) -> "Scoring":
+        paths = zip(conversations, trie.paths, strict=True)
+        predictors = np.concatenate([path[-one.scored :] for one, path in paths])
+        nodes, rows = np.unique(predictors, return_inverse=True)
+        return cls(nodes, rows, np.concatenate([one.tokens[-one.scored :] for one in conversations]))
+
+
 def _text(exchange: Exchange) -> int:
     """Its text tokens, with the prompt counted once."""
     return len(exchange[0].tokens) + sum(answer.scored for answer in exchange[1:])
 
 
 class FastPath(ModelPath):
-    decoded_together = PASSES_DECODED_TOGETHER
-
     def __init__(self, family: Family, chat: Chat, features: Features) -> None:
         super().__init__(family, chat)
         self.features, self.decoder = features, Decoder(family)
@@ -75,12 +91,19 @@ class FastPath(ModelPath):
     def _picture_length(self, picture: Picture) -> int:
         return len(self.features.tokens_of(picture).ids)
 
+    def _picture_cost(self, picture: Picture) -> int:
+        """What it takes of a pass's budget."""
+        return self._picture_length(picture)
+
+    def decodes_together(self, passes: Sequence[PassSize], budget: int) -> bool:
+        return len(passes) <= PASSES_DECODED_TOGETHER
+
     def cut(self, exchanges: Sequence[Exchange], budget: int) -> list[slice]:
         # Each piece is a stretch of exchanges that read their pictures once.
         pieces: list[tuple[int, int]] = []
         for shown, same in itertools.groupby(exchanges, lambda exchange: exchange[0].prompt.pictures):
             texts = [_text(exchange) for exchange in same]
-            pictures = sum(map(self._picture_length, set(shown)))
+            pictures = sum(map(self._picture_cost, set(shown)))
             # Splitting repeats the pictures, which only pays once the text outweighs them.
             for run in runs(texts, max(budget - pictures, pictures)):
                 pieces.append((run.stop - run.start, pictures + sum(texts[run])))
@@ -89,7 +112,13 @@ class FastPath(ModelPath):
             slice(bounds[run.start], bounds[run.stop]) for run in runs([cost for _, cost in pieces], budget)
         ]
 
-    def pack(self, conversations: Sequence[Conversation]) -> Packed:
+    def pack(
+        self,
+        conversations: Sequence[Conversation],
+        spans: Sequence[slice] | None = None,
+        trees: Sequence[int] | None = None,
+    ) -> Packed:
+        """`spans` are the part to take of each conversation's tokens. `trees` are as in `merge`."""
         image_token = self.model.config.image_token_id
         pictures = dict.fromkeys(picture for one in conversations for picture in one.prompt.pictures)
         counts = [int((self.features.tokens_of(picture).ids == image_token).sum()) for picture in pictures]
@@ -98,7 +127,8 @@ class FastPath(ModelPath):
 
         tokens = [self.tokens(conversation) for conversation in conversations]
         sequences, positions = [], []
-        for conversation, ids in zip(conversations, tokens, strict=True):
+        spans = spans or [slice(None)] * len(tokens)
+        for conversation, ids, span in zip(conversations, tokens, spans, strict=True):
             shown = conversation.prompt.pictures
             # An image token goes by its row of features, below zero, so that two pictures never merge.
             keys = ids.copy()
@@ -106,12 +136,12 @@ class FastPath(ModelPath):
                 keys[ids == image_token] = -1 - np.concatenate([rows[picture] for picture in shown])
             # Nothing is predicted from an answer's last token.
             fed = len(ids) - bool(conversation.scored)
-            sequences.append(keys[:fed])
+            sequences.append(keys[:fed][span])
             grids = [self.features.tokens_of(picture).grid for picture in shown]
-            positions.append(self.family.positions(ids, grids)[..., :fed])
+            positions.append(self.family.positions(ids, grids)[..., :fed][..., span])
 
-        trie = merge(sequences)
-        return Packed(trie, list(pictures), trie.spread(positions), tokens)
+        trie = merge(sequences, trees)
+        return Packed(trie, list(pictures) if trie.tokens.min() < 0 else [], trie.spread(positions), tokens)
 
     def _embed(self, packed: Packed) -> tuple[Tensor, dict[str, Any]]:
         """Each node's embedding, and whatever else the decoder needs of the pictures."""
@@ -124,18 +154,19 @@ class FastPath(ModelPath):
         seen, inputs = self.family.decoder_inputs(rows, tensor(trie.tokens < 0))
         return embeddings.index_copy(0, tensor(nodes), seen.to(embeddings.dtype)), inputs
 
+    def _trie_pass(self, packed: Packed, wanted: Ints) -> DecoderPass:
+        embeddings, inputs = self._embed(packed)
+        return self.decoder.trie_pass(embeddings, packed.positions, packed.trie, wanted, **inputs)
+
     def logprobs(self, conversations: Sequence[Conversation]) -> Tensor:
         packed = self.pack(conversations)
-        embeddings, inputs = self._embed(packed)
-        hidden = self.decoder.read_trie(embeddings, packed.positions, packed.trie, **inputs)
-        paths = zip(conversations, packed.trie.paths, strict=True)
-        predictors = np.concatenate([path[-one.scored :] for one, path in paths])
-        targets = np.concatenate([one.tokens[-one.scored :] for one in conversations])
-        return answer_sums(self._token_logprobs(hidden, predictors, targets), conversations)
+        scoring = Scoring.of(conversations, packed.trie)
+        hidden = self.decoder.run(self._trie_pass(packed, scoring.nodes))
+        return answer_sums(self._token_logprobs(hidden, scoring), conversations)
 
-    def _token_logprobs(self, hidden: Tensor, predictors: Ints, targets: Ints) -> Tensor:
+    def _token_logprobs(self, hidden: Tensor, scoring: Scoring) -> Tensor:
         """Projects each predicting node to the vocabulary once, a bounded number of rows at a time."""
-        nodes, rows = np.unique(predictors, return_inverse=True)
+        nodes, rows, targets = scoring.nodes, scoring.rows, scoring.targets
         size, tensor = self.vocabulary_rows or len(nodes), self.decoder.tensor
 
         def project(states: Tensor, chosen_rows: Tensor, chosen_targets: Tensor) -> Tensor:
@@ -145,7 +176,7 @@ class FastPath(ModelPath):
         for start in range(0, len(nodes), size):
             inside = np.flatnonzero((rows >= start) & (rows < start + size))
             arguments = (
-                hidden[tensor(nodes[start : start + size])],
+                hidden[start : start + size],
                 tensor(rows[inside] - start),
                 tensor(targets[inside]),
             )
@@ -161,7 +192,11 @@ class FastPath(ModelPath):
         packs = [self.pack(openings) for openings in passes]
         room = sum(len(packed.trie) + len(packed.tokens) * (max_new_tokens - 1) for packed in packs)
         decoding = Decoding(self.decoder, room)
-        for packed in packs:
-            embeddings, inputs = self._embed(packed)
-            decoding.read(embeddings, packed.positions, packed.trie, packed.tokens, **inputs)
-        return decoding.replies(max_new_tokens, self.chat.stop_tokens)
+        openings = []
+        for conversations, packed in zip(passes, packs, strict=True):
+            openings += [
+                Opening(tokens, path + decoding.cache.filled, one.prompt.pictures)
+                for one, tokens, path in zip(conversations, packed.tokens, packed.trie.paths, strict=True)
+            ]
+            decoding.read(self._trie_pass(packed, packed.trie.leaves()))
+        return decoding.replies(openings, max_new_tokens, self.chat.stop_tokens)

@@ -16,6 +16,8 @@ PASS_TOKENS = {"cpu": 512, "cuda": 4096}
 EVALUATION_PASS_TOKENS = {device: 2 * tokens for device, tokens in PASS_TOKENS.items()}
 # Decoding is bound by reading the weights, so the prompts of several passes are decoded together.
 PASSES_DECODED_TOGETHER = 8
+# The share of the host's memory in which a worker keeps the keys and values of training images.
+PREFIX_CACHE = {"cpu": 0.1, "cuda": 0.25}
 # Rows of logits held at once: 512 are 0.3 GB with Qwen's vocabulary.
 VOCABULARY_ROWS = 512
 # Queries in a tile of attention.
@@ -41,6 +43,10 @@ class PassSize(NamedTuple):
     logits: int
     # Image tokens that go through the vision tower at once.
     encoded: int = 0
+    # For an adapter that starts after the image: the tokens before it starts, which are not among `tokens`,
+    # and the most of them that are read at once.
+    prefix: int = 0
+    prefix_pass: int = 0
 
 
 @dataclass(frozen=True)
@@ -85,19 +91,22 @@ class Footprint:
     def scoring(self, size: PassSize) -> float:
         """One pass without gradients."""
         logits = size.logits * self.model.vocabulary * 8 + size.tokens * self._hidden(2)
-        return self.idle() + max(self._reading(size), logits)
+        return self.idle() + self._with_prefixes(size, max(self._reading(size), logits))
 
     def decoding(self, passes: Sequence[PassSize], prompts: int, new_tokens: int) -> float:
         """Prompts that are read in these passes, and then answered together."""
         language = self.model.language
-        cached = sum(size.tokens for size in passes) + prompts * new_tokens
+        cached = sum(size.prefix + size.tokens for size in passes) + prompts * new_tokens
         span = max(size.span for size in passes) + new_tokens
         keys_and_values = 2 * language.key_width * self.computed
         # Each tile of queries gathers its own copy of one layer's keys and values.
         gathered = min(prompts, ceil(2 * cached / TILE)) * span * keys_and_values
         step = prompts * self.model.vocabulary * 4 + max(gathered, prompts * self.model.vocabulary * 8)
-        cache = cached * language.layers * keys_and_values
-        return self.idle() + cache + max(*map(self._reading, passes), step + self._unpacked_matrix())
+        reading = max(max(self._reading(size), self._reading_prefixes(size)) for size in passes)
+        return self.idle() + self.keys_and_values(cached) + max(reading, step + self._unpacked_matrix())
+
+    def keys_and_values(self, tokens: int) -> int:
+        return tokens * self.model.language.layers * 2 * self.model.language.key_width * self.computed
 
     def training(self, size: PassSize, train: TrainSettings, recompute: bool) -> float:
         """One pass with gradients. With `recompute`, each layer keeps only its input."""
@@ -120,7 +129,19 @@ class Footprint:
         state = 4 * lora * (5 if train.deepspeed.stage else 4)
         # A pass's own gradient grows as its activations are freed, and then goes through the bucket.
         gradient = 4 * lora + max(working, 4 * min(2 * lora, LARGEST_BUCKET))
-        return self.idle() + state + max(kept + max(working, logits), gradient, self._reading(size))
+        busiest = max(kept + max(working, logits), gradient, self._reading(size))
+        return self.idle() + state + self._with_prefixes(size, busiest)
+
+    def _with_prefixes(self, size: PassSize, working: float) -> float:
+        """Their keys and values are read in parts, joined, and then held throughout the pass."""
+        held = self.keys_and_values(size.prefix)
+        return held + max(working, held, self._reading_prefixes(size))
+
+    def _reading_prefixes(self, size: PassSize) -> float:
+        if not size.prefix:
+            return 0
+        own = PassSize(size.prefix_pass, size.span, 0, size.encoded)
+        return self.keys_and_values(own.tokens) + self._reading(own)
 
     def _hidden(self, copies: int) -> int:
         return copies * self.model.language.width * self.computed
@@ -144,11 +165,13 @@ class Footprint:
     def _tiles(self, size: PassSize, kept: bool) -> float:
         """One layer's keys and values as tiles gather them, with their masks or scores."""
         language = self.model.language
-        slots = ceil(size.tokens / TILE) * min(size.tokens, size.span + TILE)
-        # The heads that share keys each have a copy of the mask.
+        slots = ceil(size.tokens / TILE) * min(size.prefix + size.tokens, size.span + TILE) + size.prefix
+        # The heads that share keys each have a copy of the mask, which serves all layers.
         scores = slots * TILE * language.heads // language.key_heads
         if self.unfused:
             scores = scores * language.key_heads if kept else scores + 2 * min(scores, SCORES_AT_ONCE)
+        elif kept:
+            scores //= language.layers
         return (slots * 2 * language.key_width + scores) * self.computed
 
     def _kept(self, stack: Stack, train: TrainSettings) -> int:
@@ -201,7 +224,11 @@ def worker_bytes(
             # About two questions a picture, with short replies.
             decoding = footprint.decoding([size] * (cached // size.tokens), 2 * cached // span, 32)
             peaks.append(max(footprint.scoring(size), decoding))
-    return next((peak for peak in peaks if peak <= usable), peaks[-1])
+    planned = next((peak for peak in peaks if peak <= usable), peaks[-1])
+    if train and train.lora_tokens == "after_image" and device == "cpu":
+        # The cache takes only what is free, so it never decides whether a worker fits.
+        planned = max(planned, min(planned + PREFIX_CACHE[device] * usable, usable))
+    return planned
 
 
 def _halves(largest: int, smallest: int) -> Iterator[int]:

@@ -33,10 +33,10 @@ def fuse_lora(layer: Any) -> None:
     """Adds the update within its matrix product, where PEFT copies, scales and adds whole outputs."""
     (name,) = layer.active_adapters
     if isinstance(layer.base_layer, nn.Linear) and not layer.lora_variant and not layer.lora_bias[name]:
-        layer.forward = partial(_lora, layer, name)
+        layer.forward = partial(lora, layer, name)
 
 
-def _lora(layer: Any, name: str, inputs: Tensor) -> Tensor:
+def lora(layer: Any, name: str, inputs: Tensor) -> Tensor:
     rows = inputs.flatten(0, -2)
     output = layer.base_layer(rows)
     down, up = (matrices[name].weight.to(output.dtype) for matrices in (layer.lora_A, layer.lora_B))

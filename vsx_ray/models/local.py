@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from peft.tuners.lora import LoraLayer
@@ -16,20 +16,25 @@ from torch import Tensor
 from vsx_ray.config.model import ModelSettings
 from vsx_ray.config.train import TrainSettings
 from vsx_ray.data.record import Picture
-from vsx_ray.models import attention, decoding, fused, precision
+from vsx_ray.errors import VsxError
+from vsx_ray.models import activation, attention, decoding, fused, precision
 from vsx_ray.models.adapter_loading import changes_vision, read_adapter, remove_adapter
+from vsx_ray.models.after_image import AfterImagePath
 from vsx_ray.models.chat import Chat, Conversation, Exchange
 from vsx_ray.models.fast import FastPath
 from vsx_ray.models.features import Features
-from vsx_ray.models.footprint import EVALUATION_PASS_TOKENS, Footprint
+from vsx_ray.models.footprint import EVALUATION_PASS_TOKENS, Footprint, PassSize
 from vsx_ray.models.interface import Completion, Continuations, Likelihood, Prompt
 from vsx_ray.models.loading import dequantise, load_processor, load_weights
 from vsx_ray.models.memory import halving, has_free, usable_memory
-from vsx_ray.models.path import ModelPath
+from vsx_ray.models.path import ModelPath, Turn
 from vsx_ray.models.plain import PlainPath
+from vsx_ray.models.prefix_cache import PrefixCache
 from vsx_ray.models.probe import lays_out_pictures_apart, reason_for_plain_path
 from vsx_ray.models.source import Source, resolve
 from vsx_ray.storage import Location
+
+T = TypeVar("T")
 
 
 class LocalModel:
@@ -67,6 +72,7 @@ class LocalModel:
         self.path: ModelPath = (
             self.plain if self.plain_reason else FastPath(self.family, self.chat, self.features)
         )
+        self._usual_path, self.prefix_cache = self.path, PrefixCache(model.device)
         if self.plain_reason and source.settings.fast_path:
             logging.getLogger(__name__).warning(
                 "%s takes the plain path: %s.", source.name, self.plain_reason
@@ -126,16 +132,47 @@ class LocalModel:
 
         `sharded` is for ZeRO-3, which gathers a layer's weights only when that layer is called.
         """
+        try:
+            activation.require_supported(adapter, self.family)
+        except VsxError:
+            remove_adapter(adapter)
+            raise
         self.adapter = adapter.eval()
         layers: list[Any] = [module for module in self.model.modules() if isinstance(module, LoraLayer)]
         self.features.live = changes_vision(self.family, adapter)
+        config = adapter.active_peft_config
+        self.start_at(config.alora_invocation_tokens, training=not config.inference_mode, sharded=sharded)
         for layer in layers:
             # LoRA weights stay in fp32 and autocast narrows them; widening the input first is wasted work.
             layer.cast_input_dtype_enabled = False
-            if not (self.plain_reason or sharded):
+            if config.alora_invocation_tokens:
+                activation.install(layer, may_fuse=not sharded)
+            elif not (self.plain_reason or sharded):
                 fused.fuse_lora(layer)
 
+    def start_at(
+        self, invocation: Sequence[int] | None, training: bool = False, sharded: bool = False
+    ) -> None:
+        """Takes the path for adapters with these invocation tokens or, with None, for those on every token."""
+        self.plain.invocation = invocation
+        if isinstance(self.path, FastPath):
+            self.path = usual = self._usual_path
+            if invocation and isinstance(usual, FastPath):
+                self.path = AfterImagePath(
+                    usual, invocation, self.prefix_cache if training else None, sharded
+                )
+
+    def plan_for(self, train: TrainSettings) -> None:
+        """Takes the path of this training already, for its plan and its reference. `detach` leaves it."""
+        invocation = activation.invocation_for(self.family, train)
+        self.start_at(invocation, training=True)
+        if invocation:
+            self.prefix_cache.start_run()
+        else:
+            self.prefix_cache.make_way()
+
     def detach(self) -> None:
+        self.start_at(None)
         if self.adapter is not None:
             remove_adapter(self.adapter)
         self.adapter, self._adapter_folder, self.features.live = None, None, False
@@ -176,6 +213,15 @@ class LocalModel:
         return self.footprint.training(self.path_for(exchanges).size(exchanges, train), train, recompute)
 
     def path_for(self, exchanges: Sequence[Exchange]) -> ModelPath:
+        """`path`, unless it cannot take one of these."""
+        return self._path_for_pictures(exchanges) if all(map(self._is_usual, exchanges)) else self.plain
+
+    def _is_usual(self, exchange: Exchange) -> bool:
+        """False if an activated adapter does not start between its pictures and its answers."""
+        path = self._path_for_pictures([exchange])
+        return not isinstance(path, AfterImagePath) or all(map(path.splits, exchange))
+
+    def _path_for_pictures(self, exchanges: Sequence[Exchange]) -> ModelPath:
         """`path`, unless a prompt has several pictures and this model then reads each in another way."""
         if self.path is self.plain or all(len(exchange[0].prompt.pictures) < 2 for exchange in exchanges):
             return self.path
@@ -185,9 +231,40 @@ class LocalModel:
     def _reads_pictures_apart(self) -> bool:
         return self.family.encodes_pictures_apart and lays_out_pictures_apart(self.family, self.chat)
 
-    @torch.no_grad()
     def likelihoods(self, batch: Sequence[Continuations]) -> list[list[Likelihood]]:
+        return self.likelihoods_in_turns(batch, [nullcontext])[0]
+
+    def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[Completion]:
+        return self.generate_in_turns(prompts, max_new_tokens, [nullcontext])[0]
+
+    def likelihoods_in_turns(
+        self, batch: Sequence[Continuations], turns: Sequence[Turn]
+    ) -> list[list[list[Likelihood]]]:
+        """What `likelihoods` gives in each turn. The work is cut the same way however many there are."""
         exchanges = [self.chat.exchange(item) for item in batch]
+        found = self._by_path(exchanges, lambda part: self._likelihoods(part, turns))
+        return [[by_turn[turn] for by_turn in found] for turn in range(len(turns))]
+
+    def generate_in_turns(
+        self, prompts: Sequence[Prompt], max_new_tokens: int, turns: Sequence[Turn]
+    ) -> list[list[Completion]]:
+        openings = [[self.chat.opening(prompt)] for prompt in prompts]
+        found = self._by_path(openings, lambda part: self._replies(part, max_new_tokens, turns))
+        return [[self.chat.decode(by_turn[turn]) for by_turn in found] for turn in range(len(turns))]
+
+    @torch.no_grad()
+    def _by_path(self, exchanges: list[Exchange], work: Callable[[list[Exchange]], list[T]]) -> list[T]:
+        """A result for each exchange. An unusual one does not take the others onto the plain path."""
+        usual, results = list(map(self._is_usual, exchanges)), {}
+        with self.autocast():
+            for kind in sorted(set(usual)):
+                results[kind] = iter(
+                    work([one for one, own in zip(exchanges, usual, strict=True) if own == kind])
+                )
+        return [next(results[kind]) for kind in usual]
+
+    def _likelihoods(self, exchanges: list[Exchange], turns: Sequence[Turn]) -> list[list[list[Likelihood]]]:
+        """By exchange, turn and answer."""
         path = self.path_for(exchanges)
         path.refuse_overlong(exchanges, self.source.settings.max_tokens)
 
@@ -195,43 +272,47 @@ class LocalModel:
             return self.footprint.scoring(path.size(part)) <= self.memory
 
         def score(part: Sequence[Exchange]) -> list[Tensor]:
-            return [path.logprobs([conversation for exchange in part for conversation in exchange])]
-
-        with self.autocast():
-            passes = [
-                logprobs
-                for run in path.passes(exchanges, self.pass_tokens, fits)
-                for logprobs in halving(score, exchanges[run], lambda exchange: exchange[0].prompt.id)
+            return [
+                torch.stack(path.logprobs_in_turns([one for exchange in part for one in exchange], turns))
             ]
-        sums = (value for logprobs in passes for value in logprobs.tolist())
-        return [[Likelihood(next(sums), one.scored) for one in exchange] for exchange in exchanges]
 
-    @torch.no_grad()
-    def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[Completion]:
-        openings = [[self.chat.opening(prompt)] for prompt in prompts]
+        passes = [
+            logprobs
+            for run in path.passes(exchanges, self.pass_tokens, fits)
+            for logprobs in halving(score, exchanges[run], lambda exchange: exchange[0].prompt.id)
+        ]
+        sums = list(map(iter, torch.cat(passes, dim=1).tolist()))
+        return [
+            [[Likelihood(next(own), one.scored) for one in exchange] for own in sums]
+            for exchange in exchanges
+        ]
+
+    def _replies(
+        self, openings: list[Exchange], max_new_tokens: int, turns: Sequence[Turn]
+    ) -> list[tuple[list[int], ...]]:
+        """The tokens, by opening and turn."""
         path = self.path_for(openings) if decoding.reproduces(self.model.generation_config) else self.plain
         path.refuse_overlong(openings, self.source.settings.max_tokens, max_new_tokens)
 
-        def fit(passes: Sequence[Sequence[Exchange]]) -> bool:
-            sizes, count = [path.size(part) for part in passes], sum(map(len, passes))
-            return self.footprint.decoding(sizes, count, max_new_tokens) <= self.memory
+        def fit(sizes: Sequence[PassSize], prompts: int) -> bool:
+            return self.footprint.decoding(sizes, prompts, max_new_tokens) <= self.memory
 
-        def reply(numbered: Sequence[tuple[int, Conversation]]) -> list[list[int]]:
+        def reply(numbered: Sequence[tuple[int, Conversation]]) -> list[tuple[list[int], ...]]:
             passes = [[one for _, one in same] for _, same in groupby(numbered, itemgetter(0))]
-            return path.generate(passes, max_new_tokens)
+            return list(zip(*path.generate_in_turns(passes, max_new_tokens, turns), strict=True))
 
-        groups: list[list[Sequence[Exchange]]] = []
-        for run in path.passes(openings, self.pass_tokens, lambda part: fit([part])):
-            if groups and len(groups[-1]) < path.decoded_together and fit([*groups[-1], openings[run]]):
-                groups[-1].append(openings[run])
+        groups: list[list[tuple[int, Conversation]]] = []
+        sizes: list[PassSize] = []
+        for run in path.passes(openings, self.pass_tokens, lambda part: fit([path.size(part)], len(part))):
+            numbered = [(run.start, one) for (one,) in openings[run]]
+            sizes.append(path.size(openings[run]))
+            joins = groups and path.decodes_together(sizes, self.pass_tokens)
+            if joins and fit(sizes, len(groups[-1]) + len(numbered)):
+                groups[-1] += numbered
             else:
-                groups.append([openings[run]])
-        replies = []
-        with self.autocast():
-            for group in groups:
-                numbered = [(number, one) for number, part in enumerate(group) for (one,) in part]
-                replies += halving(reply, numbered, lambda entry: entry[1].prompt.id)
-        return [self.chat.decode(tokens) for tokens in replies]
+                groups.append(numbered)
+                del sizes[:-1]
+        return [one for group in groups for one in halving(reply, group, lambda entry: entry[1].prompt.id)]
 
 
 def best_device() -> torch.device:

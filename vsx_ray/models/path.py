@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import ClassVar
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,14 +14,14 @@ from vsx_ray.models.chat import Chat, Conversation, Exchange
 from vsx_ray.models.families.base import Family
 from vsx_ray.models.footprint import PassSize
 
+T = TypeVar("T")
 Fits = Callable[[Sequence[Exchange]], bool]
+# Entering one puts its adapter in place, for that adapter's own share of the work.
+Turn = Callable[[], AbstractContextManager[Any]]
 
 
 class ModelPath(ABC):
     """A way to run conversations through the model."""
-
-    # How many passes' prompts `generate` may decode together.
-    decoded_together: ClassVar[int] = 1
 
     def __init__(self, family: Family, chat: Chat) -> None:
         self.family, self.chat, self.model = family, chat, family.model
@@ -44,6 +45,18 @@ class ModelPath(ABC):
     @abstractmethod
     def generate(self, passes: Sequence[Sequence[Conversation]], max_new_tokens: int) -> list[list[int]]:
         """The greedy tokens after each opening, all decoded together. What follows a stop token has no meaning."""
+
+    def logprobs_in_turns(self, conversations: Sequence[Conversation], turns: Sequence[Turn]) -> list[Tensor]:
+        return in_turns(turns, lambda: self.logprobs(conversations))
+
+    def generate_in_turns(
+        self, passes: Sequence[Sequence[Conversation]], max_new_tokens: int, turns: Sequence[Turn]
+    ) -> list[list[list[int]]]:
+        return in_turns(turns, lambda: self.generate(passes, max_new_tokens))
+
+    def decodes_together(self, passes: Sequence[PassSize], budget: int) -> bool:
+        """Whether `generate` may take these at once, if there is the memory."""
+        return len(passes) == 1
 
     def cost(self, exchanges: Sequence[Exchange]) -> int:
         return self.size(exchanges).tokens
@@ -71,6 +84,14 @@ class ModelPath(ABC):
                 f"These rows need more than {limit} tokens, which is {cause}: {some(overlong)}. Nothing is "
                 "truncated: shorten them, or use fewer image tokens through model.processor."
             )
+
+
+def in_turns(turns: Sequence[Turn], work: Callable[[], T]) -> list[T]:
+    results = []
+    for turn in turns:
+        with turn():
+            results.append(work())
+    return results
 
 
 def runs(costs: Sequence[int], budget: int) -> list[slice]:

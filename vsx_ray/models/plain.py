@@ -2,6 +2,8 @@
 
 import inspect
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from torch import Tensor
 
 from vsx_ray.config.train import TrainSettings
 from vsx_ray.errors import VsxError
+from vsx_ray.models.activation import acting_on, adapted_tokens
 from vsx_ray.models.chat import Chat, Conversation, Exchange
 from vsx_ray.models.families.base import Family
 from vsx_ray.models.footprint import PassSize
@@ -20,6 +23,8 @@ class PlainPath(ModelPath):
         super().__init__(family, chat)
         self._picture_tokens: dict[tuple[str, ...], int] = {}
         self._trims_logits = "logits_to_keep" in inspect.signature(self.model.forward).parameters
+        # Those of the activated adapter that is in place, if one is.
+        self.invocation: Sequence[int] | None = None
 
     def length(self, conversation: Conversation) -> int:
         pictures = tuple(picture.key for picture in conversation.prompt.pictures)
@@ -55,7 +60,8 @@ class PlainPath(ModelPath):
             )
         if self._trims_logits:
             inputs["logits_to_keep"] = ids.shape[1] - int(columns.min()) + 1
-        logits = self.model(**inputs, use_cache=False).logits
+        with self._adapting(inputs):
+            logits = self.model(**inputs, use_cache=False).logits
         predicting = logits[rows, columns - 1 - (ids.shape[1] - logits.shape[1])].float()
         return answer_sums(predicting.log_softmax(-1).gather(1, targets[:, None])[:, 0], conversations)
 
@@ -64,13 +70,19 @@ class PlainPath(ModelPath):
         inputs = self.chat.inputs(
             [opening for openings in passes for opening in openings], padding_side="left"
         )
-        output = self.model.generate(
-            **inputs,
-            do_sample=False,
-            num_beams=1,
-            max_new_tokens=max_new_tokens,
-            # Stated, because BLIP-2 would take these from its inner language model instead.
-            eos_token_id=self.chat.stop_tokens,
-            repetition_penalty=self.model.generation_config.repetition_penalty or 1.0,
-        )
+        with self._adapting(inputs):
+            output = self.model.generate(
+                **inputs,
+                do_sample=False,
+                num_beams=1,
+                max_new_tokens=max_new_tokens,
+                # Stated, because BLIP-2 would take these from its inner language model instead.
+                eos_token_id=self.chat.stop_tokens,
+                repetition_penalty=self.model.generation_config.repetition_penalty or 1.0,
+            )
         return output[:, inputs["input_ids"].shape[1] :].tolist()
+
+    def _adapting(self, inputs: dict[str, Any]) -> AbstractContextManager[None]:
+        if not self.invocation:
+            return nullcontext()
+        return acting_on(adapted_tokens(inputs["input_ids"], inputs["attention_mask"], self.invocation))

@@ -6,12 +6,12 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from vsx_ray.errors import VsxError
 from vsx_ray.models.local import LocalModel
 from vsx_ray.models.memory import is_out_of_memory, release_memory
+from vsx_ray.models.recomputing import recomputed
 from vsx_ray.training.step import Pass
 
 T = TypeVar("T")
@@ -78,7 +78,7 @@ def recomputing(model: Any, enabled: bool) -> Iterator[None]:
         module for module in model.modules() if enabled and isinstance(module, GradientCheckpointingLayer)
     ]
     for layer in layers:
-        layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+        layer.forward = partial(recomputed, layer.forward)
     try:
         yield
     finally:

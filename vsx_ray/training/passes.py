@@ -20,6 +20,7 @@ from vsx_ray.training.workers import from_each
 def plan_passes(model: LocalModel, job: TrainingJob) -> list[list[Pass]]:
     """This worker's passes for each step. Every question of a step has the same weight, whoever holds it."""
     settings, rank, workers = job.recipe.train, dist.get_rank(), dist.get_world_size()
+    model.plan_for(settings)
     steps = _exchanges_by_step(model, job)
     everything = list({id(one): one for step in steps for example in step for one in example}.values())
     model.path_for(everything).refuse_overlong(everything, job.source.settings.max_tokens)

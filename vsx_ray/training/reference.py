@@ -22,7 +22,9 @@ def add_reference(model: LocalModel, job: TrainingJob, passes: Sequence[Pass], l
         [exchange_key(one[0].prompt, [answer.text for answer in one]) for one in batch.exchanges]
         for batch in passes
     ]
-    file = job.cache / "reference" / f"{reference_key(job.source, model.arithmetic, keys)}.json"
+    # Reading a picture apart from its questions rounds in another way.
+    arithmetic = model.arithmetic + (", after_image" if job.recipe.train.lora_tokens == "after_image" else "")
+    file = job.cache / "reference" / f"{reference_key(job.source, arithmetic, keys)}.json"
     known = (file.read_cached_record() or {}).get("logprobs", {})
     if not known:
         for batch, rows in zip(passes, keys, strict=True):

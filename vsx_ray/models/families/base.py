@@ -48,6 +48,8 @@ class Family:
     encodes_in_batches: ClassVar[bool] = False
     # Whether a picture's tokens also see its later tokens.
     two_way_pictures: ClassVar[bool] = False
+    # What follows a picture's last image token. A family without one counts that image token as the picture's end.
+    closing_token: ClassVar[str | None] = None
     # Whether long tries may use FlexAttention, whose self-check covers only heads of the usual width.
     sparse_attention: ClassVar[bool] = True
 
@@ -138,6 +140,14 @@ class Family:
     def stop_tokens(self) -> list[int]:
         stops = self.model.generation_config.eos_token_id
         return np.atleast_1d(self.processor.tokenizer.eos_token_id if stops is None else stops).tolist()
+
+    def invocation_tokens(self) -> list[int] | None:
+        """Where an adapter that starts after the image starts. None if this model cannot have one."""
+        if self.closing_token:
+            token = self.processor.tokenizer.get_added_vocab().get(self.closing_token)
+        else:
+            token = getattr(self.model.config, "image_token_id", None)
+        return None if token is None else [token]
 
     def arrange(self, images: list[list[Any]]) -> list[Any]:
         """Each conversation's images, in the shape that the processor takes."""

@@ -31,6 +31,11 @@ class Blip2(Family):
         )
         return f"{system}\n{dialogue}" if system else dialogue
 
+    def invocation_tokens(self) -> list[int] | None:
+        return (
+            None  # OPT's feed-forward layers take a batch as one list of tokens, on which PEFT's offsets fail
+        )
+
     def arrange(self, images: list[list[Any]]) -> list[Any]:
         return [image for (image,) in images]
 

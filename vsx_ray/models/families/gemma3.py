@@ -11,6 +11,7 @@ from vsx_ray.models.trie import Ints
 
 class Gemma3(Family):
     has_fast_path = True
+    closing_token = "<end_of_image>"
     encodes_in_batches = True
     two_way_pictures = True
 

@@ -10,6 +10,7 @@ from vsx_ray.models.precision import widen
 
 
 class Gemma4(Family):
+    closing_token = "<image|>"
     # The larger models open a reply with an empty thought, which their template leaves out before an answer.
     answers_follow_opening = True
 

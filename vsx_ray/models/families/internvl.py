@@ -14,6 +14,7 @@ IMAGE_BACKEND = "vsx_image_backend"
 
 class InternVL(Family):
     has_fast_path = True
+    closing_token = "</img>"
     encodes_in_batches = True
 
     @classmethod

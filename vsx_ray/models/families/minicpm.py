@@ -205,6 +205,7 @@ class MiniCPM(LlavaLike):
     model_class = MiniCPMForConditionalGeneration
     image_inputs = ("pixel_values", "image_sizes")
     encodes_pictures_apart = False
+    closing_token = "</image>"
     tokenizer_files = ("tokenizer.json", "tokenizer_config.json")
     renamed = {
         r"^llm\.model\.": "model.language_model.",

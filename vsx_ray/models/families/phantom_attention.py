@@ -16,6 +16,8 @@ from transformers.models.llama.modeling_llama import (
     eager_attention_forward,
 )
 
+from vsx_ray.models.key_values import FAMILY_STATE
+
 _PHANTOM_SCALE = 1e-4
 
 
@@ -87,7 +89,7 @@ class PhantomAttention(LlamaAttention):
 
     def _roots(self, states: tuple[Tensor, ...], index: Tensor, cache: Any) -> list[Tensor]:
         """The root's query, key and value. The cache keeps them for the tokens that are read later."""
-        kept = {} if cache is None else vars(cache).setdefault("phantom_roots", {})
+        kept = {} if cache is None else vars(cache).setdefault(FAMILY_STATE, {})
         if cache is None or not cache.get_seq_length(self.layer_idx):
             rows = torch.arange(len(index), device=index.device)
             kept[self.layer_idx] = [one[rows, :, index] for one in states]

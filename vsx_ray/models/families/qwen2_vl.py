@@ -14,6 +14,7 @@ from vsx_ray.models.trie import Ints
 
 class Qwen2VL(Family):
     has_fast_path = True
+    closing_token = "<|vision_end|>"
     encodes_in_batches = True
     image_inputs = ("pixel_values", "image_grid_thw")
 

@@ -8,6 +8,7 @@ from vsx_ray.models.families.base import Family
 
 class SmolVLM(Family):
     has_fast_path = True
+    closing_token = "<fake_token_around_image>"
     encodes_in_batches = True
     image_inputs = ("pixel_values", "pixel_attention_mask")
 
