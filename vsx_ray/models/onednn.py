@@ -67,4 +67,6 @@ def _linear(layer: Any, inputs: Tensor, activation: str = "none", variant: str =
 
 
 def _mlp(mlp: Any, hidden: Tensor) -> Tensor:
+    if hidden.dtype != mlp.fc1.weight.dtype:  # The probe widens a weight only while its own layer is called.
+        return type(mlp).forward(mlp, hidden)
     return mlp.fc2(_linear(mlp.fc1, hidden, "gelu", "tanh"))
