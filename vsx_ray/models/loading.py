@@ -1,8 +1,6 @@
 """Loading a model and its processor, with the language part in NF4 if asked."""
 
-import logging
 import re
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -151,17 +149,4 @@ def _keep_nf4_trainable(model: nn.Module) -> None:
 
 
 def import_bitsandbytes() -> None:
-    # On AVX512-BF16 CPUs its import downloads and loads a binary kernel, if it can import `kernels`.
-    if "bitsandbytes" in sys.modules:
-        return
-    kernels = sys.modules.get("kernels")
-    sys.modules["kernels"] = None  # type: ignore[assignment]
-    log = logging.getLogger("bitsandbytes.backends.cpu.ops")  # which would advise installing `kernels`
-    log.disabled = True
-    try:
-        import bitsandbytes  # noqa: F401
-    finally:
-        log.disabled = False
-        del sys.modules["kernels"]
-        if kernels:
-            sys.modules["kernels"] = kernels
+    import vsx_ray.models.nf4  # noqa: F401
