@@ -95,8 +95,8 @@ class Engine:
                 **({"offload_optimizer": {"device": "cpu"}} if train.deepspeed.offload == "cpu" else {}),
             },
         }
-        # On a CPU, this op would be compiled on first use, which takes half a minute and a compiler.
-        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        # DeepSpeed would test each of its ops, and on a CPU compile one, which takes half a minute and a compiler.
+        vars(deepspeed.ops)["__compatible_ops__"] = {}
         module = loss if self._stage == 3 else _Handover(loss.adapter, list(self._weights.values()))
         self._engine: Any = deepspeed.initialize(model=module, optimizer=self._adam, config=config)[0]
 
