@@ -82,6 +82,20 @@ def test_a_pool_ends_with_its_last_shard():
     assert schedule(state) == Actions(release=["done"])
 
 
+def test_an_idle_pool_waits_for_a_training_only_where_that_holds_nothing_back():
+    training, idle = Group("training", NARROW, ready=True, busy=True), Pool("idle", GPU, 1)
+    state = State([Node(8, 2)], groups=[training], pools=[idle], idling_is_free=True)
+    assert schedule(state) == Actions()
+    for change in (
+        {"idling_is_free": False},
+        {"groups": []},
+        {"trainings": cells(NARROW)},
+        {"trainings": cells(NARROW), "groups": [Group("unplaced", NARROW)]},
+        {"shards": {replace(GPU, model="other"): QueuedShards(1)}},
+    ):
+        assert schedule(replace(state, **change)).release == ["idle"]
+
+
 def test_cpu_workers_are_bounded_by_memory():
     capacity = Capacity((Node(8, 0, 10e9),))
     assert [capacity.room(WorkerResources(1, False, memory)) for memory in (0, 3e9, 99e9)] == [8, 3, 1]
@@ -92,10 +106,11 @@ def test_cpu_workers_are_bounded_by_memory():
     wanted=st.lists(st.tuples(st.sampled_from("ab"), st.integers(1, 4)), max_size=8),
     max_groups=st.none() | st.integers(1, 3),
     searching=st.booleans(),
+    idling=st.booleans(),
     seed=st.integers(0, 99),
 )
 def test_all_work_ends_in_any_order_of_events_and_no_worker_is_promised_twice(
-    gpus, wanted, max_groups, searching, seed
+    gpus, wanted, max_groups, searching, idling, seed
 ):
     chance, names = random.Random(seed), map(str, itertools.count())
     nodes, kinds = [Node(8, count) for count in gpus], {name: replace(GPU, model=name) for name in "ab"}
@@ -105,7 +120,7 @@ def test_all_work_ends_in_any_order_of_events_and_no_worker_is_promised_twice(
     while True:
         shards = {kind: QueuedShards(count, has_base=answered < 2) for kind, count in queued.items() if count}
         held = list(groups.values()), list(pools.values())
-        actions = schedule(State(nodes, dict(waiting), shards, *held, max_groups, searching))
+        actions = schedule(State(nodes, dict(waiting), shards, *held, max_groups, searching, idling))
         for name in actions.release:
             released = groups.pop(name, None) or pools.pop(name)
             assert not (getattr(released, "busy", False) or getattr(released, "answering", 0))

@@ -108,6 +108,7 @@ class _Dispatcher:
             pools=self._evaluations.pools(),
             max_groups=min(limits, default=None),
             more_trainings=self._workload.is_searching(),
+            idling_is_free=len(self._capacity.alive) == 1 and not self._autoscaler.may_add_nodes,
         )
         refuse_what_never_fits(needs_of(state), self._capacity, self._autoscaler.errors.last)
         self._notice.give_for(

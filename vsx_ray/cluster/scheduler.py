@@ -62,6 +62,8 @@ class State:
     max_groups: int | None = None
     # Whether a search will name further trainings once the running ones have ended.
     more_trainings: bool = False
+    # Whether an idle worker costs nothing, as it does where no node could be given back.
+    idling_is_free: bool = False
 
 
 @dataclass
@@ -78,7 +80,10 @@ def schedule(state: State) -> Actions:
     """Warm groups get trainings. Free workers go to a base's evaluation, to training, and to other evaluation."""
     actions = Actions()
     groups, without_group = _use_groups(state, actions)
-    pools = [pool for pool in state.pools if pool.answering or pool.kind in state.shards]
+    # A pool waits for the adapters that are being trained, unless anything else could use its workers.
+    is_lack = without_group or state.shards or not all(group.ready for group in groups)
+    wanted = state.shards if is_lack or not state.idling_is_free else [one.shape.kind for one in groups]
+    pools = [pool for pool in state.pools if pool.answering or pool.kind in wanted]
     actions.release += [pool.name for pool in state.pools if pool not in pools]
 
     free = FreeResources(state.nodes)

@@ -1,6 +1,7 @@
 """Ray Data spreads evaluation over a pool of actors that keep the base loaded and swap adapters."""
 
 import logging
+import time
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -13,12 +14,15 @@ from vsx_ray.storage import Location
 if TYPE_CHECKING:
     from vsx_ray.models.local import LocalModel
 
+_PAUSE_SECONDS = 0.1
+
 
 class _Evaluator:
     def __init__(
         self, pool: str, kind: WorkerKind, source: Source, queue: Any, run: worker.RunContext
     ) -> None:
         self._pool, self._kind, self._queue = pool, kind, queue
+        self._owner = ray.get_actor(pool)
         queue.note_placed.remote(pool)
         # The model, or why it would not load: that then fails each shard, and is not tried again.
         self._model: LocalModel | Exception
@@ -32,8 +36,11 @@ class _Evaluator:
 
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
         ticket = int(row["id"])
-        if task := ray.get(self._queue.take.remote(self._pool, ticket, self._kind)):
-            ray.get(self._queue.finish.remote(self._pool, ticket, self._answer(*task)))
+        while not (task := ray.get(self._queue.take.remote(self._pool, ticket, self._kind))):
+            if ray.get(self._owner.is_released.remote()):
+                return row
+            time.sleep(_PAUSE_SECONDS)
+        ray.get(self._queue.finish.remote(self._pool, ticket, self._answer(*task)))
         return row
 
     def _answer(
@@ -61,6 +68,9 @@ class EvaluationPool:
 
     def release(self) -> None:
         self._released = True
+
+    def is_released(self) -> bool:
+        return self._released
 
     def run(
         self,
