@@ -6,12 +6,14 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import cached_property
 from unittest.mock import patch
 
-from vsx_ray.cluster import ray_compat
-from vsx_ray.cluster.local_cluster import local_cluster_settings
+from vsx_ray.cluster import fork_server, ray_compat
+from vsx_ray.cluster.local_cluster import LOCAL_ENVIRONMENT, local_cluster_settings
 
 # For our own processes, on any cluster.
 WORKER_ENVIRONMENT = {
@@ -19,7 +21,7 @@ WORKER_ENVIRONMENT = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",  # DeepSpeed imports MLflow
     "TOKENIZERS_PARALLELISM": "false",
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     "RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0",  # a worker group's trainer blocks only a thread of its own
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     # glibc would hand each large tensor's memory back, and fault it in again: a third of a pass on a CPU.
@@ -38,16 +40,55 @@ _DRIVER_ENVIRONMENT = {
 _OBJECT_STORE_BYTES = 512 * 2**20
 
 
+class _Preparation(ExitStack):
+    """Starts nothing until it is asked, since a sweep may turn out to need no cluster."""
+
+    def __init__(self, meanwhile: Callable[[], None]) -> None:
+        super().__init__()
+        self.meanwhile = meanwhile
+
+    @cached_property
+    def server(self) -> fork_server.ForkServer | None:
+        is_private = not _is_callers_own() and current_address() is None
+        return self.enter_context(fork_server.started(LOCAL_ENVIRONMENT, for_workers=is_private))
+
+
+_preparation: ContextVar[_Preparation | None] = ContextVar("preparation", default=None)
+
+
+@contextmanager
+def preparing(meanwhile: Callable[[], None] = lambda: None) -> Iterator[_Preparation]:
+    """Within it, `call_with_torch` and a private cluster's workers share one import of the libraries.
+
+    The driver calls `meanwhile` when it has to wait for that. Ray reads some settings as it is imported, so
+    enter this first. The environment is left as it was found.
+    """
+    if outer := _preparation.get():
+        yield outer
+        return
+    with patch.dict(os.environ, _DRIVER_ENVIRONMENT | WORKER_ENVIRONMENT), _Preparation(meanwhile) as new:
+        new.callback(_preparation.reset, _preparation.set(new))
+        yield new
+
+
+def call_with_torch(function: Callable[[], None]) -> None:
+    """On this machine, and if possible without loading torch and transformers into the driver."""
+    preparation = _preparation.get()
+    if preparation and "transformers.modeling_utils" not in sys.modules and preparation.server:
+        preparation.server.call(function, preparation.meanwhile)
+    else:
+        function()
+
+
 @contextmanager
 def connected() -> Iterator[bool]:
     """Yields whether the cluster is a private one. The environment is left as it was found."""
-    with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, _DRIVER_ENVIRONMENT | WORKER_ENVIRONMENT))
+    with preparing() as preparation, patch.dict(os.environ), ExitStack() as stack:
         address = None
-        is_callers_own = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        is_callers_own = _is_callers_own()
         if not is_callers_own:
             address = current_address()
-            _connect(address, stack)
+            _connect(address, None if address else preparation.server, stack)
         ray_compat.free_what_dead_sweeps_hold()
         yield not is_callers_own and address is None
 
@@ -73,13 +114,20 @@ def current_address() -> str | None:
     return address
 
 
-def _connect(address: str | None, stack: ExitStack) -> None:
+def _is_callers_own() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def _connect(address: str | None, server: fork_server.ForkServer | None, stack: ExitStack) -> None:
     if address is None:
         # The token lives in this process tree only, not in ~/.ray.
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
         ray_compat.forget_token()
         stack.callback(ray_compat.forget_token)
         stack.enter_context(local_cluster_settings())
+        stack.enter_context(ray_compat.without_dashboard())
+        if server:
+            stack.enter_context(ray_compat.workers_forked_by(server.address))
     elif address.startswith("127.0.0.1:") and "RAY_ADDRESS" not in os.environ:
         stack.enter_context(ray_compat.bound_to_loopback())  # the head noted this address, so it has no other
     import ray

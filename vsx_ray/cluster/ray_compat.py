@@ -4,6 +4,7 @@ Importing this file does not import Ray.
 """
 
 import os
+import runpy
 import sys
 import tempfile
 import uuid
@@ -16,9 +17,11 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from vsx_ray.cluster import worker_stub
+
 _PLACEMENT_GROUP = "vsx_ray"
 # Despite its name, this binds Ray to loopback on Linux too.
-_LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
 @contextmanager
@@ -26,7 +29,7 @@ def bound_to_loopback() -> Iterator[None]:
     from ray._private import ray_constants
 
     # Ray's own processes read the variable, and this one has read it already.
-    with patch.dict(os.environ, _LOOPBACK_ONLY), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+    with patch.dict(os.environ, LOOPBACK_ONLY), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
         yield
 
 
@@ -52,6 +55,73 @@ def without_cloud_lookup() -> Iterator[None]:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         with patch.object(services, "start_api_server", start_at_scratch_home):
             yield
+
+
+@contextmanager
+def without_dashboard() -> Iterator[None]:
+    """For `ray.init`, which even with no dashboard starts processes for usage stats, metrics and autoscaling."""
+    from ray._private import node, utils
+
+    with (
+        patch.object(node.Node, "start_api_server", lambda *_, **__: None),
+        patch.object(node.Node, "start_monitor", lambda _: None),
+        # A node must have an agent. This is the one of an installation that lacks the dashboard's packages.
+        patch.object(utils, "get_dashboard_dependency_error", ImportError),
+        patch.dict(os.environ, RAY_enable_metrics_collection="0"),
+    ):
+        yield
+
+
+@contextmanager
+def workers_forked_by(server: str) -> Iterator[None]:
+    """For `ray.init`: the new node starts its workers through the fork server at this address."""
+    from ray._private import ray_constants
+
+    settings = {
+        worker_stub.ADDRESS: server,
+        worker_stub.USUAL_PROGRAM: str(
+            Path(ray_constants.__file__).with_name("workers") / ray_constants.SETUP_WORKER_FILENAME
+        ),
+        # `ray.init` would wait for a first worker, and so for the server's imports.
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
+    }
+    with (
+        patch.dict(os.environ, settings),
+        patch.object(ray_constants, "SETUP_WORKER_FILENAME", worker_stub.__file__),
+    ):
+        yield
+
+
+def become_worker(arguments: list[str]) -> None:
+    """What Ray's setup_worker.py does with these arguments, but in this process where no other program is named."""
+    from ray._private.runtime_env.context import RuntimeEnvContext
+    from ray._private.utils import update_envs
+    from ray._private.workers import setup_worker
+    from ray.core.generated.common_pb2 import Language
+
+    options, sys.argv = setup_worker.parser.parse_known_args(arguments)
+    context = RuntimeEnvContext.deserialize(options.serialized_runtime_env_context or "{}")
+    if context.serialize() != RuntimeEnvContext(env_vars=context.env_vars).serialize():
+        context.exec_worker(sys.argv, Language.PYTHON)
+    update_envs(context.env_vars)
+    forget_token()
+    runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+def end_with_parent() -> None:
+    from ray._private.utils import detect_fate_sharing_support, set_kill_on_parent_death_linux
+
+    if detect_fate_sharing_support():
+        set_kill_on_parent_death_linux()
+
+
+def has_gpus_here() -> bool:
+    """Whether a node on this machine would have any. It does not start CUDA."""
+    from ray._private.accelerators import get_accelerator_manager_for_resource
+
+    manager = get_accelerator_manager_for_resource("GPU")
+    return bool(manager and manager.get_current_node_num_accelerators())
 
 
 def forget_token() -> None:

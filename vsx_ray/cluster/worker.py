@@ -34,7 +34,12 @@ def start(resources: WorkerResources, run: RunContext) -> "torch.device":
     import torch
 
     torch.set_num_threads(resources.cpus)
-    return device(resources)
+    own = device(resources)
+    import vsx_ray.models.nf4  # isort: skip
+    import vsx_ray.models.local  # noqa: F401
+
+    gc.freeze()  # or the collection after each training would scan them all
+    return own
 
 
 def device(resources: WorkerResources) -> "torch.device":

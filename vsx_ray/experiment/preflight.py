@@ -2,8 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+from vsx_ray.cluster.connection import call_with_torch
 from vsx_ray.errors import VsxError
 from vsx_ray.experiment.inputs import Inputs
 from vsx_ray.experiment.plan import CellPlan
@@ -25,10 +28,6 @@ def check_all_rows(cells: Iterable[CellPlan], inputs: Inputs) -> None:
         if one.source.is_local:
             by_model[one.cell.model.model_dump_json()].append(one)
     for same in by_model.values():
-        from vsx_ray.models.rows import (
-            check_rows,  # It loads transformers, which a finished sweep never needs.
-        )
-
         # Cells share these very objects, and each is checked once.
         evaluations = dict.fromkeys(evaluation for one in same for evaluation in one.evaluations)
         jobs = [one.training for one in same if one.training]
@@ -36,5 +35,11 @@ def check_all_rows(cells: Iterable[CellPlan], inputs: Inputs) -> None:
         requests = [request for one in evaluations for request in one.requests]
         requests += [request for validation in validations for request in validation.requests]
         alike = {(id(job.examples), job.text_first): job for job in jobs}.values()
-        trained = (job.row(question) for job in alike for example in job.examples for question in example)
-        check_rows(same[0].source, requests, trained, inputs.image_store)
+        trained = {job.row(one): None for job in alike for example in job.examples for one in example}
+        call_with_torch(partial(_check_rows, same[0].source, requests, list(trained), inputs.image_store))
+
+
+def _check_rows(*arguments: Any) -> None:
+    from vsx_ray.models.rows import check_rows  # It loads torch and transformers.
+
+    check_rows(*arguments)

@@ -2,10 +2,14 @@
 
 import logging
 import os
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from importlib import import_module
 from unittest.mock import patch
 
 from vsx_ray import progress
+from vsx_ray.cluster.connection import connected, preparing
 from vsx_ray.config.load import Sweep
 from vsx_ray.config.objectives import BASE
 from vsx_ray.errors import VsxError
@@ -21,6 +25,7 @@ from vsx_ray.report.build import build_report
 from vsx_ray.report.manifest import MANIFEST_FILE, Manifest
 from vsx_ray.report.terminal import show
 from vsx_ray.storage import Location
+from vsx_ray.tracking.store import Store
 from vsx_ray.tracking.tracker import Tracker, ui_command
 
 
@@ -28,7 +33,12 @@ def run(sweep: Sweep, command: str = "") -> Manifest:
     """Does what is missing and reports on all of it. Failed cells are marked in the manifest."""
     refuse_an_output_that_ray_deletes(Location.of(sweep.file.output))
     # Libraries set variables as they load, and the caller's environment is not theirs to change.
-    with patch.dict(os.environ), interrupted_by_signals(), Terminal() as terminal:
+    with (
+        patch.dict(os.environ),
+        interrupted_by_signals(),
+        Terminal() as terminal,
+        preparing(meanwhile=partial(_load_what_comes_later, sweep)),
+    ):
         plan = Plan.of(sweep)
         log = terminal.send_libraries_to(plan.folder / "sweep.log")
         record = Record(plan, command)
@@ -83,6 +93,16 @@ def apart_from_trained_sweep(sweep: Sweep) -> Sweep:
     return apart_from_trained_sweep(replace(sweep, file=file, document=document))
 
 
+def _load_what_comes_later(sweep: Sweep) -> None:
+    """Seconds of work that would otherwise hold up the workers, or the end of the sweep."""
+    import_module("vsx_ray.cluster.dispatcher")
+    import_module("vsx_ray.cluster.tune")
+    if (store := Store.of(Location.of(sweep.file.output), sweep.file.mlflow)).file:
+        with suppress(VsxError), store.opened():  # the tracker meets the same fault, and reports it
+            import_module("vsx_ray.tracking.runs")
+    import_module("vsx_ray.report.plots")
+
+
 def _ask_served_models(backlog: Backlog, plan: Plan) -> None:
     """From the driver, so that API keys never enter Ray. After one failure, a model is not asked again."""
     models: dict[Location, Model] = {}
@@ -100,8 +120,6 @@ def _ask_served_models(backlog: Backlog, plan: Plan) -> None:
 
 
 def _run_on_the_cluster(backlog: Backlog, plan: Plan) -> None:
-    from vsx_ray.cluster.connection import connected
-
     with connected() as is_private:
         from vsx_ray.cluster.dispatcher import dispatch, run_context
 
