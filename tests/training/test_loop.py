@@ -53,13 +53,13 @@ def trained(tiny_model, questions, tmp_path_factory):
         "one": job("one"),
         "recomputed": job("recomputed", activation_checkpointing=True),
         "plain": job("plain", model={"fast_path": False}),
-        "vision": job("vision", **vision),
+        "vision": job("vision", "zero0", **vision),
         "bf16": job("bf16", **bf16),
     }
     for name in ENGINES:
         one[f"resumed-{name}"] = resumed = job(f"resumed-{name}", name)
         resumed.checkpoint.write((two[f"two-{name}"].output / "kept-checkpoint").read())
-    one["resumed-vision"] = resumed = job("resumed-vision", "zero0", **vision)
+    one["resumed-vision"] = resumed = job("resumed-vision", "zero1", **vision)
     resumed.checkpoint.write((two["two-vision"].output / "kept-checkpoint").read())
     train_in_workers(one.values(), 1, folder / "one.store")
     return one | two

@@ -99,6 +99,15 @@ class Engine:
         vars(deepspeed.ops)["__compatible_ops__"] = {}
         module = loss if self._stage == 3 else _Handover(loss.adapter, list(self._weights.values()))
         self._engine: Any = deepspeed.initialize(model=module, optimizer=self._adam, config=config)[0]
+        if self._stage in (1, 2):
+            self._start_later_groups()
+
+    def _start_later_groups(self) -> None:
+        """DeepSpeed looks for every group's moments just once, when only the first group has taken a step."""
+        for group in self._adam.param_groups[1:]:
+            for partition in group["params"]:
+                moments = {moment: torch.zeros_like(partition) for moment in _MOMENTS}
+                self._adam.state[partition] = moments | {"step": partition.new_zeros(())}
 
     def rates(self, lr: float) -> dict[str, float]:
         """The rate of each group of weights, by its setting's name, where the language layers have `lr`."""
