@@ -117,12 +117,22 @@ def _with_metric(item: Item, benchmark: Benchmark, settings: EvalSettings) -> It
 
 def likeliest(item: Item, protocol: str, scores: Sequence[float]) -> str | None:
     """The label with the highest likelihood. A tie is no answer, so it cannot favour the right one."""
+    weights = _weights(item, protocol, scores)
+    best = [label for label, weight in weights.items() if weight == max(weights.values())]
+    return best[0] if len(best) == 1 else None
+
+
+def label_probabilities(item: Item, protocol: str, scores: Sequence[float]) -> dict[str, float]:
+    """Each label's share of the likelihoods that `likeliest` compares."""
+    weights = _weights(item, protocol, scores)
+    return {label: weight / sum(weights.values()) for label, weight in weights.items()}
+
+
+def _weights(item: Item, protocol: str, scores: Sequence[float]) -> dict[str, float]:
     forms = _forms(item, protocol)
     by_candidate = dict(zip(_candidates(forms), scores, strict=True))
     top = max(scores)
-    weights = {label: sum(math.exp(by_candidate[form] - top) for form in own) for label, own in forms.items()}
-    best = [label for label, weight in weights.items() if weight == max(weights.values())]
-    return best[0] if len(best) == 1 else None
+    return {label: sum(math.exp(by_candidate[form] - top) for form in own) for label, own in forms.items()}
 
 
 def _forms(item: Item, protocol: str) -> dict[str, tuple[str, ...]]:

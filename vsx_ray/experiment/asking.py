@@ -1,91 +1,80 @@
 """Asking a base and its adapters about one image."""
 
-import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from vsx_ray.config.model import ModelSettings
-from vsx_ray.config.sensors import Display, Sensor
-from vsx_ray.data.image_store import ImageStore
-from vsx_ray.data.record import Picture
-from vsx_ray.data.sensors import Sensors
 from vsx_ray.errors import VsxError, did_you_mean, some
-from vsx_ray.models.interface import Prompt
-from vsx_ray.models.provenance import Provenance
+from vsx_ray.prediction.answering import Answer
+from vsx_ray.prediction.predictor import Predictor
+from vsx_ray.prediction.scorings import Asking, scorings_of
+from vsx_ray.prediction.setup import Setup
 from vsx_ray.report.manifest import Manifest
 from vsx_ray.storage import Location
 
 
-def adapters_of(sweep: Location, cells: Sequence[str]) -> dict[str, Location]:
-    trained = {cell.cell: Location.of(cell.adapter) for cell in Manifest.read(sweep).cells if cell.adapter}
-    if not trained:
-        raise VsxError(f"{sweep} has no trained cell yet.")
-    for name in set(cells) - trained.keys():
-        advice = did_you_mean(name, list(trained), quote=True) or f" It has {some(list(trained))}."
-        raise VsxError(f"{sweep} has no trained cell {name!r}.{advice}")
-    return {name: trained[name] for name in cells or trained}
+def setups_of(
+    sweep: Location | None,
+    cells: Sequence[str],
+    adapters: Sequence[str],
+    model: str | None,
+    asking: Asking,
+    sensors_file: str | None,
+    base: str | None,
+) -> dict[str, Setup]:
+    """By name. A sweep's cell is asked as that cell was scored."""
+    if cells and not sweep:
+        raise VsxError("Name the sweep that the cells belong to.")
+    if bool(model) == bool(sweep or adapters):
+        raise VsxError("Give a sweep or adapters, whose base is asked too, or else a model by itself.")
+    if model:
+        asking = replace(asking, protocol=asking.protocol or "generate")
+        return {
+            model: Setup(None, ModelSettings(name=model, quantization="none"), {}, [], asking, sensors_file)
+        }
+    setups = {}
+    if sweep:
+        manifest = Manifest.read(sweep)
+        trained = {cell.cell: cell for cell in manifest.cells if cell.adapter}
+        if not trained:
+            raise VsxError(f"{sweep} has no trained cell yet.")
+        for name in set(cells) - trained.keys():
+            advice = did_you_mean(name, list(trained), quote=True) or f" It has {some(list(trained))}."
+            raise VsxError(f"{sweep} has no trained cell {name!r}.{advice}")
+        for name in cells or trained:
+            folder, scorings = Location.of(str(trained[name].adapter)), scorings_of(manifest, trained[name])
+            setups[name] = Setup.of(folder, asking, sensors_file, base, scorings)
+    return setups | {name: Setup.of(Location.of(name), asking, sensors_file, base) for name in adapters}
 
 
 def ask(
-    image: Location,
-    question: str,
-    sensor: str,
-    adapters: dict[str, Location],
-    model: str | None,
-    sensors_file: str | None,
-    max_new_tokens: int,
-) -> dict[str, str]:
-    """Each base's reply, then its adapters', with the weights and picture rule that they were trained with."""
-    if bool(model) == bool(adapters):
-        raise VsxError("Give a sweep or adapters, whose base is asked too, or else a model by itself.")
-    sensors = Sensors.from_file(sensors_file)
-    sensor = sensors.canonical(sensor)
-    bases: dict[str, tuple[ModelSettings, Display, dict[str, Location]]] = {}
-    if model:
-        bases[model] = (
-            _for_asking(ModelSettings(name=model, quantization="none")),
-            sensors[sensor].display,
-            {},
-        )
-    for name, folder in adapters.items():
-        made = Provenance.read(folder)
-        made.require_family(folder)
-        display = (
-            sensors[sensor].display if sensors_file else made.displays.get(sensor, sensors[sensor].display)
-        )
-        settings = _for_asking(made.model)
-        key = settings.model_dump_json() + display.model_dump_json()
-        bases.setdefault(key, (settings, display, {}))[2][name] = folder
-    pictures = [_picture(image, display) for _, display, _ in bases.values()]
+    setups: dict[str, Setup], image: Any, question: str, options: Sequence[str | float], sensor: str
+) -> dict[str, Answer]:
+    """Each base's answer, then its adapters'. A base is asked once for each way in which its adapters are."""
+    images = len(image) if isinstance(image, list | tuple) else 1
+    groups: dict[str, dict[Any, dict[str, Setup]]] = defaultdict(lambda: defaultdict(dict))
+    for name, setup in setups.items():
+        # One reply cannot repay the probe that the fast path starts with.
+        model = setup.model if options else setup.model.model_copy(update={"fast_path": False})
+        setup = replace(setup, model=model, takes_any_sensor=True)
+        way = setup.displays([sensor], images), setup.for_choices().model_dump_json() if options else None
+        groups[model.model_dump_json()][way][name] = setup
 
-    from transformers.utils.logging import disable_progress_bar
+    answers: dict[str, Answer] = {}
+    several = sum(map(len, groups.values())) > 1
+    for ways in groups.values():
+        loaded = None
+        for own in ways.values():
+            first, setup = next(iter(own.items()))
+            asked = {f"base of {first}" if several else "base": replace(setup, adapter=None)}
+            for name, one in (asked | (own if setup.adapter else {})).items():
+                predictor = Predictor(one, loaded)
+                answers[name] = predictor.ask(image, question, options, sensor=sensor)
+                loaded = predictor.model()
+        del loaded, predictor  # or two bases would be in memory while the next one loads
+        from vsx_ray.models.memory import release_memory
 
-    from vsx_ray.models.local import load_model
-    from vsx_ray.models.memory import release_memory
-
-    disable_progress_bar()
-    replies = {}
-    for (settings, _, own), picture in zip(bases.values(), pictures, strict=True):
-        loaded = load_model(settings)
-        base = "base" if len(bases) == 1 else f"base of {next(iter(own))}"
-        for name, adapter in {base: None, **own}.items():
-            loaded.use_adapter(adapter)
-            replies[name] = loaded.generate([Prompt("The question", (picture, question))], max_new_tokens)[
-                0
-            ].text.strip()
-        del loaded  # or two bases would be in memory while the next one loads
         release_memory()
-    return replies
-
-
-def _for_asking(settings: ModelSettings) -> ModelSettings:
-    # An adapter names the weights that it needs; how to compute with them is for this machine to say.
-    dtype = "auto" if settings.weight_dtype == "bfloat16" else settings.dtype
-    # One question cannot repay the probe that the fast path starts with.
-    return settings.model_copy(update={"dtype": dtype, "fast_path": False})
-
-
-def _picture(image: Location, display: Display) -> Picture:
-    with tempfile.TemporaryDirectory() as cache:
-        return ImageStore(Location.of(cache), Sensors({"asked": Sensor(display=display)})).picture(
-            image, "asked"
-        )
+    return answers

@@ -65,7 +65,7 @@ def load_weights(source: Source, device: torch.device, shardable: bool = False) 
             bnb_4bit_use_double_quant=True,
             bnb_4bit_compute_dtype=dtype,
             bnb_4bit_quant_storage=dtype if shardable else torch.uint8,
-            llm_int8_skip_modules=_left_unquantised(source.family, skeleton),
+            llm_int8_skip_modules=left_unquantised(source.family, skeleton),
         )
     # On a GPU, transformers would fetch unpinned kernels, chosen for inference and so free to lack gradients.
     options |= {"dtype": dtype, "device_map": {"": device}, "use_kernels": False}
@@ -132,7 +132,7 @@ def _require_whole(source: Source, model: Any, report: dict[str, Any]) -> None:
         )
 
 
-def _left_unquantised(family: type[Family], skeleton: Any) -> list[str]:
+def left_unquantised(family: type[Family], skeleton: Any) -> list[str]:
     language = family.language_layers(skeleton)
     return [
         name
