@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from tests.evaluation.samples import png
 from vsx_ray.config.endpoint import Endpoint
 from vsx_ray.config.model import ModelSettings
+from vsx_ray.data.record import Message
 from vsx_ray.errors import VsxError, explain
 from vsx_ray.models.backends import open_model
 from vsx_ray.models.interface import Completion, Prompt
@@ -37,7 +38,7 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.requests.append((body, str(self.headers)))
         self.server.on_request()
-        echo = completion([part["text"] for part in body["messages"][0]["content"] if "text" in part][-1])
+        echo = completion([part["text"] for part in body["messages"][-1]["content"] if "text" in part][-1])
         status, content, headers = (self.server.script.pop(0) if self.server.script else None) or echo
         self.send_response(status)
         for name, value in {"content-type": "application/json", **headers}.items():
@@ -350,3 +351,21 @@ def test_an_adapter_is_refused(server, image_store):
 def test_likelihoods_are_refused(server, image_store):
     with pytest.raises(VsxError, match=r"eval\.protocol=generate"):
         ServedModel("mock", Endpoint(url=server.url), image_store.cache).likelihoods([])
+
+
+def test_earlier_turns_and_the_system_prompt_are_sent_and_key_the_reply(server, image_store):
+    picture = image_store.picture(png(1, (40, 20)), "rgb")
+
+    def ask(system_prompt, earlier):
+        settings = ModelSettings(name="mock", endpoint=Endpoint(url=server.url), system_prompt=system_prompt)
+        parts = (Message("system", "Be brief."), picture, "Who?", Message("assistant", earlier), "Where?")
+        return open_model(settings, image_store.cache).generate([Prompt("q", parts)], 8)[0].text
+
+    server.script = [completion(text) for text in "abc"]
+    asked = [("Look.", "A dog."), ("Listen.", "A dog."), ("Look.", "A cat."), ("Look.", "A dog.")]
+    assert [ask(*one) for one in asked] == list("abca")
+    system, first, answer, last = server.requests[0][0]["messages"]
+    assert system == {"role": "system", "content": "Look.\n\nBe brief."}
+    assert [part["type"] for part in first["content"]] == ["image_url", "text"]
+    assert answer == {"role": "assistant", "content": "A dog."}
+    assert last == {"role": "user", "content": [{"type": "text", "text": "Where?"}]}

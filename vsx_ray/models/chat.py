@@ -53,7 +53,7 @@ class Chat:
         reserved = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
         reserved.add(str(getattr(family.processor, "image_token", "")))
         self._reserved = re.compile("|".join(map(re.escape, sorted(reserved - {""} | {_ANSWER}))))
-        self._renderer, self._system_prompt = Renderer(family), system_prompt
+        self._renderer, self.system_prompt = Renderer(family), system_prompt
         if found := self._reserved.search(system_prompt or ""):
             raise VsxError(
                 f"model.system_prompt: {found[0]} is one of this model's control tokens. Reword it."
@@ -101,7 +101,7 @@ class Chat:
         return Completion(self._tokenizer.decode(reply[:end], skip_special_tokens=True), end == len(reply))
 
     def _render(self, prompt: Prompt, answer: str | None) -> str:
-        return self._renderer.render(with_system_prompt(prompt.parts, self._system_prompt), answer)
+        return self._renderer.render(with_system_prompt(prompt.parts, self.system_prompt), answer)
 
     def _pixels(self, picture: Picture) -> Image.Image:
         return render(staged_if_present(picture, self._cache) if self._cache else picture)

@@ -10,6 +10,7 @@ from peft.tuners.lora import LoraLayer
 from vsx_ray.errors import VsxError
 from vsx_ray.models.adapter_folder import AdapterFolder
 from vsx_ray.models.adapter_loading import read_adapter
+from vsx_ray.models.exported_prompt import export_system_prompt
 from vsx_ray.models.loading import load_processor, load_weights, round_to_nf4
 from vsx_ray.models.provenance import Provenance
 from vsx_ray.models.source import resolve
@@ -51,6 +52,8 @@ def export(adapter: Location, folder: Path, dtype: str, base: str | None = None)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export-") as scratch:
         draft = Path(scratch, "model")
         source.family.export(source, merged, processor, draft)
+        if settings.system_prompt:
+            export_system_prompt(source.family(merged, processor), settings.system_prompt, draft)
         draft.replace(folder)
 
 

@@ -1,7 +1,8 @@
 """The fast path: cached image features, and many conversations merged into one trie."""
 
 import itertools
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from vsx_ray.config.train import TrainSettings
-from vsx_ray.data.record import Picture
+from vsx_ray.data.record import Message, Picture
 from vsx_ray.models.chat import Chat, Conversation, Exchange
 from vsx_ray.models.decoder import Decoder, DecoderPass
 from vsx_ray.models.decoding import Decoding, Opening
@@ -19,7 +20,9 @@ from vsx_ray.models.families.base import Family
 from vsx_ray.models.features import Features
 from vsx_ray.models.footprint import PASSES_DECODED_TOGETHER, VOCABULARY_ROWS, PassSize
 from vsx_ray.models.path import ModelPath, answer_sums, runs
-from vsx_ray.models.trie import Ints, Trie, merge
+from vsx_ray.models.trie import Ints, Trie, common_prefix, merge
+
+_TURNS_COMPARED = 16
 
 
 @dataclass(frozen=True)
@@ -50,11 +53,6 @@ class Scoring:
         return cls(nodes, rows, np.concatenate([one.tokens[-one.scored :] for one in conversations]))
 
 
-def _text(exchange: Exchange) -> int:
-    """Its text tokens, with the prompt counted once."""
-    return len(exchange[0].tokens) + sum(answer.scored for answer in exchange[1:])
-
-
 class FastPath(ModelPath):
     def __init__(self, family: Family, chat: Chat, features: Features) -> None:
         super().__init__(family, chat)
@@ -82,11 +80,28 @@ class FastPath(ModelPath):
         rows = None if train and train.deepspeed.stage == 3 else self.vocabulary_rows
         trains_vision = train and "vision" in train.lora_targets
         return PassSize(
-            tokens=sum(shown.values()) + sum(map(_text, exchanges)),
+            tokens=sum(shown.values()) + sum(self._texts(exchanges)),
             span=max(self.length(max(exchange, key=lambda one: len(one.tokens))) for exchange in exchanges),
             logits=min(scored, rows or scored),
             encoded=sum(shown.values()) if trains_vision else max(shown.values(), default=0),
         )
+
+    def _texts(self, exchanges: Iterable[Exchange]) -> list[int]:
+        """At most how many text tokens each adds to the trie of those before it. Its prompt is counted once.
+
+        Lone questions share too little text to look for it, but a system prompt or a history can be most of it.
+        """
+        recent: dict[tuple[Picture, ...], deque[Ints]] = defaultdict(lambda: deque(maxlen=_TURNS_COMPARED))
+        counts = []
+        for first, *others in exchanges:
+            shared = 0
+            if self.chat.system_prompt or any(isinstance(part, Message) for part in first.prompt.parts):
+                earlier = recent[first.prompt.pictures]
+                shared = max((common_prefix(first.tokens, tokens) for tokens in earlier), default=0)
+                shared = min(shared, len(first.tokens) - 1)  # so that a repeated row still fills a pass
+                earlier.append(first.tokens)
+            counts.append(len(first.tokens) - shared + sum(answer.scored for answer in others))
+        return counts
 
     def _picture_length(self, picture: Picture) -> int:
         return len(self.features.tokens_of(picture).ids)
@@ -102,7 +117,7 @@ class FastPath(ModelPath):
         # Each piece is a stretch of exchanges that read their pictures once.
         pieces: list[tuple[int, int]] = []
         for shown, same in itertools.groupby(exchanges, lambda exchange: exchange[0].prompt.pictures):
-            texts = [_text(exchange) for exchange in same]
+            texts = self._texts(same)
             pictures = sum(map(self._picture_cost, set(shown)))
             # Splitting repeats the pictures, which only pays once the text outweighs them.
             for run in runs(texts, max(budget - pictures, pictures)):
