@@ -17,7 +17,16 @@ from vsx_ray.tracking.store import Store
 from vsx_ray.tracking.tracker import Tracker
 
 
-def test_vsx_ui_opens_at_the_cells_and_their_metrics(output, page):  # noqa: F811
+def in_view(locator):
+    locator.first.wait_for()
+    box, window = locator.first.bounding_box(), locator.page.viewport_size
+    return box["x"] + box["width"] <= window["width"] and box["y"] + box["height"] <= window["height"]
+
+
+@pytest.mark.slow
+def test_vsx_ui_opens_at_the_cells_and_their_metrics(output, page, tmp_path):  # noqa: F811
+    from playwright.sync_api import expect
+
     report = build_report(write_sweep(output, four_cells()))
     Tracker(report.manifest, MlflowSettings()).finish(report.manifest, report)
     command = [sys.executable, "-c", "from vsx_ray.cli import main; main()", "ui", report.folder.uri]
@@ -30,21 +39,49 @@ def test_vsx_ui_opens_at_the_cells_and_their_metrics(output, page):  # noqa: F81
             }
             assert listening == {("127.0.0.1", urlsplit(address).port)}
 
-            page.set_viewport_size({"width": 2400, "height": 900})
-            page.set_default_timeout(90_000)
-            page.goto(address)
+            page.set_viewport_size({"width": 1366, "height": 768})
+            page.set_default_timeout(60_000)
             totals = report.results.query("benchmark == 'test' and sensor == 'thermal' and task == 'all'")
-            for line in totals.itertuples():
-                page.get_by_role("link", name=line.cell, exact=True).wait_for()
-                column = page.locator("[col-id='metrics.`test/thermal/all`']")
-                column.get_by_text(str(line.accuracy)[:4].removesuffix(".0")).first.wait_for()
-            page.get_by_text("inconclusive").first.wait_for()
 
-            page.get_by_role("link", name="simulated", exact=True).last.click()
-            page.get_by_role("tab", name="Artifacts").click()
-            page.get_by_text("report.html").first.click()
-            page.frame_locator("iframe").get_by_text("4 of 4 cells done").wait_for()
+            def has_the_columns():
+                for line in totals.itertuples():
+                    page.get_by_role("link", name=line.cell, exact=True).wait_for()
+                    column = page.locator("[col-id='metrics.`test/thermal/all`']")
+                    column.get_by_text(str(line.accuracy)[:4].removesuffix(".0")).first.wait_for()
+                assert in_view(page.locator("[col-id='tags.`rgb_verdict`']").get_by_text("inconclusive"))
+
+            page.goto(address)
+            has_the_columns()
+            page.screenshot(path=tmp_path / "table.png")
+            assert in_view(page.get_by_role("link", name="Open the report"))
+            page.get_by_role("link", name=totals["cell"].iloc[-1], exact=True).click()
+            page.get_by_role("tab", name="Artifacts").wait_for()
+            page.go_back()
+            has_the_columns()
+            page.reload()
+            has_the_columns()
+
+            page.locator("label:has(input[value='CHART'])").click()
+            titles = page.locator("[data-testid='experiment-view-compare-runs-card'] h4")
+            assert in_view(titles.get_by_text("test/thermal/all", exact=True))
+            page.locator(".js-plotly-plot .barlayer .point").first.wait_for()
+            page.screenshot(path=tmp_path / "charts.png")
+            sections = page.locator("[data-testid='experiment-view-compare-runs-section-header']")
+            prepared = ["Accuracy by sensor", "RGB change from the base", "Training curves"]
+            assert [one.input_value() for one in sections.locator("input").all()[:3]] == prepared
+            sections.nth(2).scroll_into_view_if_needed()
+            page.locator(".js-plotly-plot .scatterlayer .js-line").first.wait_for(state="attached")
+
+            page.get_by_role("link", name="Open the report").click()
+            shown = page.frame_locator("iframe")
+            last = shown.locator("nav a[href^='#']").last
+            last.click()
+            target = shown.locator(f"[id='{last.get_attribute('href')[1:]}']")
+            expect(target).to_be_in_viewport()
+            assert target.evaluate("() => scrollY") > 0
+            page.screenshot(path=tmp_path / "report.png")
         finally:
+            page.screenshot(path=tmp_path / "last.png")
             vsx.terminate()
     assert vsx.returncode == 0
     assert all(server.status() == psutil.STATUS_ZOMBIE for server in psutil.wait_procs(servers, 10)[1])

@@ -25,7 +25,7 @@ def command(
     """Open MLflow on a sweep's runs, for this machine only."""
     from vsx_ray.progress import plain_console, showing
     from vsx_ray.storage import Location
-    from vsx_ray.tracking import ui
+    from vsx_ray.tracking import start_page, ui
 
     place = Location.of(folder)
     store, sweep = ui.find_store(place, uri)
@@ -49,7 +49,7 @@ def command(
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ui.serve(store, port) as (address, server):
-        announce(address)
+        announce(address + start_page.ADDRESS)
         print("Press Ctrl+C to stop.", flush=True)
         while True:
             with suppress(subprocess.TimeoutExpired):

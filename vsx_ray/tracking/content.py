@@ -8,16 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from vsx_ray.report.analysis import RATES, has_paper_tasks
+from vsx_ray.report.analysis import RATES
 from vsx_ray.report.manifest import CellInfo, Manifest, TrialInfo
 from vsx_ray.report.panel import ALL
-from vsx_ray.report.report import WITHOUT, Report
-from vsx_ray.report.tables import evaluated, sensor_order
+from vsx_ray.report.report import WITHOUT
 from vsx_ray.storage import identity
 
 NAME_LENGTH = 75
 VALUE_LENGTH = 6000
-VIEW_COLUMNS = 40
 LOSS = "train/loss"
 # These columns of results.csv arrive when the sweep ends.
 OF_THE_WHOLE_REPORT = ("ci_low", "ci_high", f"accuracy{WITHOUT}")
@@ -106,19 +104,6 @@ def _numbers(metrics: Mapping[str, float | None]) -> dict[str, float]:
         for key, value in metrics.items()
         if value is not None and not math.isnan(value)
     }
-
-
-def main_metrics(report: Report) -> list[str]:
-    """The columns that the runs table opens with."""
-    keys = []
-    for benchmark in evaluated(report):
-        if has_paper_tasks(benchmark):
-            sensors = set(report.summary.loc[report.summary["benchmark"] == benchmark.name, "sensor"]) - {ALL}
-            keys += [name(benchmark.name, one, ALL) for one in (ALL, *sorted(sensors, key=sensor_order))]
-        else:
-            keys += [name(benchmark.name, "score"), name(benchmark.name, "score_change")]
-    blind = [name(benchmark.name, ALL, ALL) for benchmark in report.manifest.benchmarks if benchmark.blind_of]
-    return [*[*dict.fromkeys([*keys, *blind])][:VIEW_COLUMNS], "k", "n"]
 
 
 def result_tags(cell: CellInfo, results: pd.DataFrame, rgb_verdict: str | None) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import time
 import weakref
 from collections.abc import Collection, Mapping, Sequence
@@ -14,14 +15,14 @@ from vsx_ray.identity import run_key
 from vsx_ray.report.manifest import CellInfo, Manifest, TrialInfo
 from vsx_ray.tracking import content
 from vsx_ray.tracking.store import Store
+from vsx_ray.tracking.view import opening_view
 
 SWEEP, ROLE, KEY = "vsx.sweep", "vsx.role", "vsx.key"
 # Without this tag the UI shows an experiment as a GenAI application, with no runs table.
 EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 STEPS_PER_REQUEST = 50
 OPEN = ("RUNNING", "SCHEDULED")
-# The UI's ids for the first two columns of its runs table.
-CHECKBOXES, RUN_NAME = "1", "attributes.`Run Name`"
+DESCRIPTION, _LINK = "mlflow.note.content", "[Open the report]"
 
 
 class Runs:
@@ -40,26 +41,22 @@ class Runs:
             is_new = "parent" not in self._runs
             self.parent = self._open("parent", manifest.title, {ROLE: "sweep"})
         if is_new:
-            self.save_view([])
+            self.save_view(opening_view())
 
-    def save_view(self, metrics: Sequence[str]) -> None:
-        """The UI's own defaults hide every metric and fold the cells away under their parent."""
-        metrics = metrics or [content.LOSS]
-        columns = [*(f"metrics.`{key}`" for key in metrics), "tags.`rgb_verdict`", "params.`objective`"]
-        widths = {RUN_NAME: 270} | {column: max(70, 8 * len(column) - 30) for column in columns}
-        state = {
-            "selectedColumns": columns,
-            "columnOrder": [CHECKBOXES, *widths],
-            "columnWidths": widths,
-            "runsHiddenMode": "SHOW_ALL",
-            # Any order but by date lists the runs flat.
-            "orderByKey": f"metrics.`{metrics[0]}`",
-            "orderByAsc": False,
-        }
+    def save_view(self, state: Mapping[str, Any]) -> None:
         view = {"name": "Cells and accuracies", "createdAt": _now(), "state": json.dumps(state)}
         self.client.set_experiment_tag(
             self._experiment, f"mlflow.sharedViewState.{self._sweep}", json.dumps(view)
         )
+
+    def link_to_report(self) -> None:
+        """In the descriptions of the experiment, which stands above the runs table, and of the parent run."""
+        run = f"#/experiments/{self._experiment}/runs/{self.parent.info.run_id}"
+        link = f"{_LINK}({run}/artifacts/report.html)"
+        if _is_ours(self.client.get_experiment(self._experiment).tags):
+            self.client.set_experiment_tag(self._experiment, DESCRIPTION, link)
+        if _is_ours(self.parent.data.tags):
+            self.update(self.parent, tags={DESCRIPTION: link})
 
     def child(self, cell: CellInfo) -> Run:
         key = _key(cell)
@@ -191,6 +188,11 @@ class Runs:
             run = self.client.get_run(run.info.run_id)
         self._runs[key] = run
         return run
+
+
+def _is_ours(tags: Mapping[str, str]) -> bool:
+    """Whether the description is empty or our link alone. One that the user wrote is left as it is."""
+    return re.fullmatch(rf"({re.escape(_LINK)}\S+)?", tags.get(DESCRIPTION, "")) is not None
 
 
 def _key(cell: CellInfo) -> str:

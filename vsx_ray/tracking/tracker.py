@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 
+from vsx_ray import __version__
+from vsx_ray.config.objectives import ADAPTER
 from vsx_ray.config.report import MlflowSettings
 from vsx_ray.progress import counted
 from vsx_ray.report.analysis import plain_results
@@ -24,6 +26,7 @@ from vsx_ray.storage import Location, digest, identity
 from vsx_ray.tracking import content
 from vsx_ray.tracking.environment import mlflow_environment
 from vsx_ray.tracking.store import Store
+from vsx_ray.tracking.view import final_view
 
 if TYPE_CHECKING:
     from vsx_ray.tracking.runs import Runs
@@ -176,7 +179,8 @@ class Tracker:
             runs.log_steps(run, steps.to_dict("records"))
             if len(predictions):
                 _upload(runs, run.info.run_id, {"predictions.parquet": predictions.to_parquet(index=False)})
-        wanted = self._settings.copy_adapters and cell.status == "done"
+        # An outside adapter's folder is the user's own, and may hold a trainer's checkpoints too.
+        wanted = self._settings.copy_adapters and cell.status == "done" and cell.objective != ADAPTER
         if wanted and cell.adapter and ADAPTER_COPIED not in run.data.tags:
             if (adapter := Location.of(cell.adapter)).is_local:
                 runs.client.log_artifacts(run.info.run_id, adapter.uri, "adapter")
@@ -192,10 +196,12 @@ class Tracker:
         plots = (folder / "plots").children()
         files |= {f"plots/{file.name}": file.read() for file in plots if file.name.endswith(".pdf")}
         files["settings.json"] = manifest.model_dump_json(indent=2, include={"settings"}).encode()
-        state = identity({name: digest(file) for name, file in files.items()})
+        view = final_view(report)
+        state = identity([{name: digest(file) for name, file in files.items()}, view])
         if runs.parent.data.tags.get(DELIVERED) != state:
             _upload(runs, runs.parent.info.run_id, files)
-            runs.save_view(content.main_metrics(report))
+            runs.save_view(view)
+            runs.link_to_report()
         tags = {
             "command": content.text(manifest.command),
             "folder": content.text(folder.uri),
@@ -208,9 +214,9 @@ class Tracker:
 def record_state(folder: Location) -> str:
     """Changes when the sweep's record or its report does, or when the folder moves."""
     files = (MANIFEST_FILE, "predictions.parquet", "steps.parquet", "report.html")
-    return identity(
-        [folder.uri, digest((folder / MANIFEST_FILE).read()), [(folder / one).modified() for one in files]]
-    )
+    times = [(folder / one).modified() for one in files]
+    # With the version, so that the runs of an earlier one get this one's view.
+    return identity([__version__, folder.uri, digest((folder / MANIFEST_FILE).read()), times])
 
 
 def _send_trial(runs: "Runs", trial: TrialInfo, steps: Steps) -> None:

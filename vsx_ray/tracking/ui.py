@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from urllib.parse import urlencode
 
 from vsx_ray.config.report import MlflowSettings
@@ -17,6 +18,7 @@ from vsx_ray.progress import say
 from vsx_ray.report.manifest import MANIFEST_FILE, Manifest
 from vsx_ray.report.secrets import HIDDEN
 from vsx_ray.storage import Location
+from vsx_ray.tracking import start_page
 from vsx_ray.tracking.environment import mlflow_environment
 from vsx_ray.tracking.store import Store
 from vsx_ray.tracking.tracker import Tracker
@@ -31,6 +33,10 @@ def find_store(folder: Location, uri: str | None) -> tuple[Store, str | None]:
     records = _records(folder)
     if records == [folder]:
         manifest = Manifest.read(folder)
+        if manifest.compared:
+            raise VsxError(
+                f"{folder} compares sweeps, and has no runs. Open its report.html, or name a sweep."
+            )
         output, sweep = folder.parent, manifest.name
         stored = manifest.settings.get("mlflow", {}).get("uri") or ""
         uri = uri or (None if HIDDEN in stored else stored)
@@ -54,7 +60,8 @@ def catch_up(store: Store, folder: Location) -> None:
     for record in _records(folder) if store.file else ():
         try:
             manifest = Manifest.read(record)
-            if record == folder or record.name == manifest.name:
+            # A comparison's cells have their runs already, in their own sweeps.
+            if not manifest.compared and (record == folder or record.name == manifest.name):
                 Tracker(manifest, MlflowSettings(copy_adapters=False), store).catch_up(record)
         except Exception as error:  # MLflow lets through the errors of SQL and of the file system.
             say(f"The runs of {record} may be missing or out of date: {store.explain(error)}")
@@ -103,13 +110,17 @@ def serve(store: Store, port: int) -> Iterator[tuple[str, subprocess.Popen[bytes
         str(port),
         "--workers",
         "1",
+        "--app-name",
+        start_page.APP,
     ]
     settings = {
         "MLFLOW_BACKEND_STORE_URI": store.uri,
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
     }
-    with tempfile.TemporaryFile() as log:
+    with tempfile.TemporaryFile() as log, tempfile.TemporaryDirectory() as registry:
+        start_page.register(Path(registry))
+        settings["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), registry]))
         with mlflow_environment():
             variables = os.environ | settings
         server = subprocess.Popen(command, env=variables, stdout=log, stderr=log, start_new_session=True)
