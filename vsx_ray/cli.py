@@ -21,6 +21,7 @@ COMMANDS = [
     "ask",
     "export",
     "report",
+    "compare",
     "ui",
     "init",
     "cache",

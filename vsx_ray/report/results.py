@@ -94,9 +94,14 @@ def _beside(
 
 def load_report(folder: Location) -> Report:
     """The analysis of a sweep's folder, finished or not."""
+    return analyse(folder, *read_saved(folder))
+
+
+def read_saved(folder: Location) -> tuple[Manifest, pd.DataFrame, pd.DataFrame]:
+    """A sweep's manifest, predictions and training steps."""
     manifest = Manifest.read(folder)
     predictions = _read(folder / "predictions.parquet", PREDICTION_COLUMNS)
-    return analyse(folder, manifest, predictions, _read(folder / "steps.parquet", ["cell", "step"]))
+    return manifest, predictions, _read(folder / "steps.parquet", ["cell", "step"])
 
 
 def _read(file: Location, columns: list[str]) -> pd.DataFrame:

@@ -1,0 +1,108 @@
+"""`vsx compare`, on the records of sweeps that were planned as any other."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.project import Echo, edit, evaluate, finish, plan
+from vsx_ray.cli import main
+from vsx_ray.config.load import load_sweep
+from vsx_ray.errors import VsxError
+from vsx_ray.experiment.record import Record
+from vsx_ray.report import compare as comparing
+from vsx_ray.report.report import overall
+from vsx_ray.report.results import load_report
+from vsx_ray.storage import Location
+
+
+def sweep(name, *overrides, base="A", trained="B"):
+    planned = plan(f"name={name}", *overrides)
+    record = Record(planned)
+    for one in planned.cells:
+        if one.training:
+            finish(one.training, one.training.id.encode())
+        evaluate(one, Echo(trained if one.training else base))
+        record.update(one)
+    record.write()
+    return planned.folder
+
+
+@pytest.fixture
+def compare(monkeypatch):
+    """Without drawing anything."""
+    monkeypatch.setattr(comparing, "build_report", load_report)
+    return lambda *folders: comparing.compare(folders, Location.of("both"))
+
+
+def pairs(report, benchmark="b"):
+    lines = overall(report.comparisons, benchmark)
+    return {frozenset(pair) for pair in zip(lines["row"], lines["against"], strict=True)}
+
+
+def test_the_command_pairs_equal_questions_under_any_name_and_keeps_each_figure(capsys):
+    shutil.copytree("data", "moved")
+    first = sweep("first", "eval.blind=true")
+    second = sweep("second", "train.lr=0.1", "eval.benchmarks={other: moved/test.jsonl}", trained="C")
+    stored = {file: file.read_bytes() for file in Path("out").rglob("*") if file.is_file()}
+    with pytest.raises(SystemExit, match="0"):
+        main(["compare", first.uri, second.uri, "-o", "both"])
+    assert stored == {file: file.read_bytes() for file in Path("out").rglob("*") if file.is_file()}
+    assert "report.html" in capsys.readouterr().out and Path("both/report.html").exists()
+
+    report, one, two = load_report(Location.of("both")), "first: dna k=3 n=all", "second: dna k=3 n=all"
+    assert [row.name for row in report.rows] == ["base", one, two]
+    assert [benchmark.name for benchmark in report.manifest.benchmarks] == ["b", "b-blind"]
+    assert pairs(report) == {frozenset(pair) for pair in [(one, "base"), (two, "base"), (one, two)]}
+    alone = [*overall(load_report(first).summary, "b")["accuracy"]]
+    alone.append(overall(load_report(second).summary, "other")["accuracy"].iloc[1])
+    assert overall(report.summary, "b")["accuracy"].tolist() == alone
+    with pytest.raises(VsxError, match="compares sweeps"):
+        load_sweep("both/sweep.json")
+
+
+@pytest.mark.parametrize(
+    "change", ["negatives", "answer", "sensors.thermal.display.invert=true", "eval.protocol=text"]
+)
+def test_other_questions_under_one_name_and_path_stay_apart(change, compare):
+    first = sweep("first")
+    if "=" not in change:
+        other = {"negatives": ["X", "Y", "Z"], "answer": "Five"}[change]
+        edit("data/test.jsonl", lambda rows: [rows[0] | {change: other}, *rows[1:]])
+    report = compare(first, sweep("second", *[change] * ("=" in change)))
+    assert [benchmark.name for benchmark in report.manifest.benchmarks] == ["b (first)", "b (second)"]
+    for name in ("first", "second"):
+        assert pairs(report, f"b ({name})") == {frozenset([f"{name}: dna k=3 n=all", f"{name}: base"])}
+    assert any("b (first) is not paired with second" in note for note in report.notes)
+
+
+def test_sweeps_of_one_name_stay_apart_and_a_base_that_answered_otherwise_is_noted(compare):
+    report = compare(sweep("s"), sweep("s", "output=gpu", "train.seed=1", base="D"))
+    assert [row.name for row in report.rows] == ["base", "out/s: dna k=3 n=all", "gpu/s: dna k=3 n=all"]
+    assert frozenset(row.name for row in report.rows[1:]) in pairs(report)
+    assert set(report.predictions.query("cell == 'base'")["predicted"]) == {"A"}
+    assert any("answered 6 of the 6 questions of b otherwise" in note for note in report.notes)
+
+
+def test_other_models_keep_their_bases(compare):
+    report = compare(sweep("first"), sweep("second", "model.quantization=none"))
+    bases = {cell.cell: cell.base for cell in report.manifest.cells}
+    assert set(bases.values()) == {"first: base", "second: base"}
+    assert all(cell.partition(":")[0] == base.partition(":")[0] for cell, base in bases.items())
+    assert frozenset(["first: dna k=3 n=all", "second: dna k=3 n=all"]) in pairs(report)
+
+
+def test_only_an_earlier_comparison_is_overwritten(compare):
+    first, second = sweep("first"), sweep("second")
+    for used in (first, sweep("third"), Location.of("data"), Location.of("s.yaml"), Location.of("out")):
+        with pytest.raises(VsxError, match="Name a new folder"):
+            comparing.compare([first, second], used)
+    compare(first, second)
+    compare(second, first)
+    for folders, message in [
+        ([first], "two or more"),
+        ([first, first], "each once"),
+        ([first, first.parent], "no sweep"),
+    ]:
+        with pytest.raises(VsxError, match=message):
+            compare(*folders)
