@@ -11,6 +11,9 @@ from pydantic import JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, fiel
 from vsx_ray.config.section import Section
 from vsx_ray.errors import VsxError
 
+# Stands in a record for a secret that was left out.
+HIDDEN = "***"
+
 
 class Provider(NamedTuple):
     url: str

@@ -1,6 +1,8 @@
 """Reading a sweep file and its overrides."""
 
+import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,6 +18,7 @@ from vsx_ray.config.idle import distinct
 from vsx_ray.config.keys import assigned, value_at
 from vsx_ray.config.objectives import BASE, OBJECTIVES
 from vsx_ray.config.plugins import Plugins
+from vsx_ray.config.recorded import is_record, recorded_document, refuse_dropped_secrets
 from vsx_ray.config.schema import SweepFile
 from vsx_ray.config.train import TrainSettings
 from vsx_ray.config.yaml_input import parse_yaml, read_yaml
@@ -56,11 +59,15 @@ def load_sweep(path: str | Path, overrides: Sequence[str] = (), train: bool = Tr
     """Check the file and expand its grid. With `train=False`, only the untrained bases remain."""
     if not Path(path).expanduser().exists():
         raise VsxError(f"Cannot read {path}: there is no such file. `vsx init` writes example sweeps.")
-    document = read_yaml(path)
+    changes = dict(map(_override, overrides))
+    is_rerun = is_record(Location.of(path))
+    document = recorded_document(Location.of(path), changes) if is_rerun else read_yaml(path)
     if not isinstance(document, dict):
         raise VsxError(f"{path} is not a sweep file: it needs the blocks model, train and eval.")
-    changes = dict(map(_override, overrides))
     grid = Grid.of({"name": Path(path).stem} | document, changes)
+    if is_rerun:
+        with _naming(path):
+            refuse_dropped_secrets(grid.document())
     files = grid.document().get("plugins")
     plugins = Plugins.run(map(str, files if isinstance(files, list) else []))
 
@@ -76,6 +83,22 @@ def load_sweep(path: str | Path, overrides: Sequence[str] = (), train: bool = Tr
         _refuse_an_unused_search(kept[0], cells, changes)
         _refuse_a_taken_name(kept[0])
     return Sweep(kept[0], cells, grid.document(), plugins)
+
+
+def adapter_overrides(adapters: Sequence[str | Path]) -> list[str]:
+    """The overrides that add these to `eval.adapters`. Each is `NAME=PATH`, or a path that names its cell."""
+    named = []
+    for text in map(str, adapters):
+        name, equals, path = text.partition("=")
+        if not equals or "/" in name or Path(text).exists():
+            folder = Location.of(path := text)
+            # These say nothing of which training it is.
+            is_generic = re.fullmatch(r"adapter|checkpoint-\d+", folder.name)
+            name = f"{folder.parent.name}/{folder.name}" if is_generic else folder.name
+        named.append((re.sub(r"[.=]", "_", name), path))  # a dot would start a further part of the key
+    if twice := [name for name, count in Counter(name for name, _ in named).items() if count > 1]:
+        raise VsxError(f"Two adapters would be named {twice[0]}. Name each, as in --adapter first=PATH.")
+    return [f"eval.adapters.{name}={json.dumps(path, ensure_ascii=False)}" for name, path in named]
 
 
 @contextmanager

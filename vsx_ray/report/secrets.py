@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from vsx_ray.config.endpoint import secrets_in
+from vsx_ray.config.endpoint import HIDDEN, secrets_in
 
-HIDDEN = "***"
 # `user:password@` runs to the last @, since a password may hold @ or /. A path with an @ has no colon before it.
 _USER = r"(?<=://)([^/\s:]*:{0}*|[^/\s]*)(?=@)"
 _QUERY = r"(?i)[?&;][\w.-]*(?:passw|pwd|secret|token|key|sig|credential|auth|odbc_connect)[\w.-]*=([^&{0}]*)"
