@@ -45,6 +45,20 @@ def write_project(folder):
     (folder / "s.yaml").write_text(json.dumps(sweep | {"eval": {"benchmarks": {"b": "data/test.jsonl"}}}))
 
 
+def write_adapter(folder, weights="weights", **settings):
+    Path(folder).mkdir(parents=True)
+    config = {"peft_type": "LORA", "base_model_name_or_path": "model"} | settings
+    Path(folder, "adapter_config.json").write_text(json.dumps(config))
+    Path(folder, "adapter_model.safetensors").write_text(weights)
+
+
+def describe_adapters(monkeypatch, is_plain=True):
+    """In place of holding each against the model, which has no layers here."""
+    own = {"lora_rank": 8, "lora_alpha": 16, "lora_targets": ["language"], "lora_tokens": "all"}
+    described = {f"train.{key}": value for key, value in own.items()}, is_plain
+    monkeypatch.setattr("vsx_ray.experiment.given_adapters._lora_settings", lambda *_: described)
+
+
 def plan(*overrides):
     return Plan.of(load_sweep("s.yaml", overrides))
 

@@ -234,9 +234,14 @@ def exchange_key(prompt: _Prompt, answers: Sequence[str]) -> str:
     return identity([_prompt_content(prompt), list(answers)])
 
 
-def reference_key(source: _Source, arithmetic: str, passes: Sequence[Sequence[str]]) -> str:
-    """`passes` holds the `exchange_key`s of each pass, since rounding depends on what shares a pass."""
-    return identity([TRAINING_VERSION, model_content(source), arithmetic, passes])
+def reference_key(
+    source: _Source, arithmetic: str, passes: Sequence[Sequence[str]], adapter: str | None = None
+) -> str:
+    """`passes` holds the `exchange_key`s of each pass, since rounding depends on what shares a pass.
+
+    `adapter` is the `files_key` of the one that training continues from, which is then the reference.
+    """
+    return identity([TRAINING_VERSION, model_content(source), arithmetic, passes, *filter(None, [adapter])])
 
 
 # Requests and replies

@@ -13,7 +13,7 @@ from PIL import Image
 from pydantic import BaseModel
 
 from tests.data.test_dicom import dicom
-from tests.project import edit, plan, write_questions
+from tests.project import describe_adapters, edit, plan, write_adapter, write_questions
 from vsx_ray.api import load_sweep
 from vsx_ray.config.objectives import OBJECTIVES
 from vsx_ray.config.schema import SweepFile
@@ -140,6 +140,12 @@ SETTINGS = [
     ("train.orpo.beta=1", ADAPTER, "train.objective=orpo"),
     ("train.lora_tokens=after_image", ADAPTER, ""),
     ("train.init_adapter=adapter", ADAPTER, ""),
+    ("train.init_adapter=other-adapter", ADAPTER, "train.init_adapter=adapter"),
+    ("train.init_adapter=moved/adapter", NOTHING, "train.init_adapter=adapter"),
+    ("eval.adapters.mine=other-adapter", SCORE, "eval.adapters.mine=adapter"),
+    ("eval.adapters={mine:moved/adapter}", NOTHING, "eval.adapters.mine=adapter"),
+    ("eval.allow_other_inputs=true", NOTHING, "eval.adapters.mine=adapter"),
+    ("model.same_as=[mirror]", NOTHING, "eval.adapters.mine=adapter"),
     ("train.validation=0.25", ADAPTER, ""),
     ("train.validation=0.26", NOTHING, "train.validation=0.25"),
     (VALIDATED, ADAPTER, ""),
@@ -229,13 +235,16 @@ def overrides(text):
 
 
 @pytest.fixture
-def variants(folder):
+def variants(folder, monkeypatch):
     import pandas as pd
 
     for name, column in (("bare", "sensor"), ("open", "negatives")):
         write_questions(f"data/{name}.jsonl", 2, first=300)
         edit(f"data/{name}.jsonl", lambda rows, column=column: [row | {column: None} for row in rows])
     shutil.copytree("data", "moved")
+    for name, weights in (("adapter", "one"), ("moved/adapter", "one"), ("other-adapter", "two")):
+        write_adapter(name, weights)
+    describe_adapters(monkeypatch)
     for name in ("copy", "other", "with-code"):
         shutil.copytree("model", name)
     Path("other/model.safetensors").write_text("Weights")
@@ -289,7 +298,7 @@ FREE = [
     for change, expected, under in SETTINGS
     if not under
     and not change.startswith(("train.n", "train.data", "train.max_steps", "train.lora_alpha=64"))
-    if change != "train.format=choices"
+    if change not in ("train.format=choices", "train.init_adapter=adapter")
     if change not in ("train.k=3", "train.objective=simpo", "train.keep=last", "train.lora_targets=[vision]")
     if not change.startswith("train.validation")
 ]

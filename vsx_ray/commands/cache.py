@@ -12,6 +12,7 @@ _CONTENTS = {
     "cache/pixels": "image hashes",
     "cache/models": "hashes of models and adapters",
     "cache/images": "embedded and staged images, which reports show",
+    "cache/adapters": "the workers' copies of given adapters",
     "cache/synthetic": "synthetic scenes, which reports show",
     "cache/replies": "served models' replies",
     "cells": "adapters and checkpoints",

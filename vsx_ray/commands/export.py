@@ -8,11 +8,17 @@ from vsx_ray.commands.ask import PluginFiles
 
 
 def command(
-    adapter: Annotated[str, typer.Argument(help="An adapter's folder, as listed in cells.csv.")],
+    adapter: Annotated[
+        str, typer.Argument(help="An adapter's folder, from cells.csv or from another trainer.")
+    ],
     output: Annotated[str, typer.Option("--output", "-o", help="A new folder for the model.")],
     dtype: Annotated[
         str, typer.Option(help="float32, or bfloat16: half the size, but small updates are rounded away.")
     ] = "float32",
+    base: Annotated[
+        str | None,
+        typer.Option(help="The base's folder or hub name, in place of the one that the adapter records."),
+    ] = None,
     plugin: PluginFiles = None,
 ) -> None:
     """Write an adapter merged into its base, as one model."""
@@ -20,5 +26,5 @@ def command(
     from vsx_ray.config.plugins import Plugins
 
     with Plugins.run(plugin or ()).active():
-        api.export(adapter, output, dtype)
+        api.export(adapter, output, dtype, base)
     typer.echo(f"Wrote {output}")

@@ -1,11 +1,12 @@
 """Cells: the distinct experiments among a grid's points, with readable names."""
 
 import json
+import re
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
@@ -13,7 +14,7 @@ from vsx_ray.config.evaluation import EvalSettings
 from vsx_ray.config.idle import idle_rates
 from vsx_ray.config.keys import assigned, flattened, within
 from vsx_ray.config.model import ModelSettings
-from vsx_ray.config.objectives import BASE, OBJECTIVES, Objective
+from vsx_ray.config.objectives import ADAPTER, BASE, OBJECTIVES, Objective
 from vsx_ray.config.schema import Resources, SweepFile
 from vsx_ray.config.search import SearchSettings
 from vsx_ray.config.section import Section
@@ -22,6 +23,8 @@ from vsx_ray.errors import VsxError, explain
 
 S = TypeVar("S", bound=Section)
 _IN_EVERY_NAME = ("train.objective", "train.k", "train.n", "train.seed")
+_OF_AN_ADAPTER = ("lora_rank", "lora_alpha", "lora_targets", "lora_tokens")
+_ADAPTER_NAME, _ADAPTER_PATH = "eval.adapters", "train.adapter"
 _PROMPT, _PROMPT_WIDTH = "model.system_prompt", 32
 
 
@@ -77,6 +80,13 @@ def _validated(schema: type[S], block: dict[str, Any], key: str) -> S:
         raise VsxError(" ".join(explain(error, schema, key))) from None
 
 
+class NamedAdapter(NamedTuple):
+    """An entry of `eval.adapters`."""
+
+    name: str
+    path: str
+
+
 @dataclass(frozen=True)
 class Cell:
     model: ModelSettings
@@ -93,12 +103,20 @@ class Cell:
     search: SearchSettings | None = None
     # The keys that the search decides: those of its space, and defaults that follow them.
     undecided: tuple[str, ...] = ()
+    # A cell has a recipe, or this, or neither if it is a base.
+    adapter: NamedAdapter | None = None
+    # What the file itself says of the settings that `train.init_adapter` decides, by dotted key.
+    written_lora: dict[str, Any] = field(default_factory=dict)
 
     def settings(self) -> dict[str, Any]:
         """Values by dotted key, without those that a search has yet to decide."""
         train = self.recipe.settings() if self.recipe else {"objective": BASE}
-        model = self.model.model_dump() | {"dtype": self.model.weight_dtype}
-        every = flattened({"model": model, "train": train, "eval": self.eval.model_dump()})
+        model = self.model.model_dump(exclude={"same_as"}) | {"dtype": self.model.weight_dtype}
+        asked = self.eval.model_dump(exclude={"adapters", "allow_other_inputs"})
+        every = flattened({"model": model, "train": train, "eval": asked})
+        if self.adapter:
+            every |= {"train.objective": ADAPTER, _ADAPTER_PATH: self.adapter.path}
+            every[_ADAPTER_NAME] = self.adapter.name
         return {key: value for key, value in every.items() if key not in self.undecided}
 
     def with_values(self, values: dict[str, Any]) -> "Cell":
@@ -113,7 +131,19 @@ def _canonical(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
 
 
+def _written_lora(train: TrainSettings, search: SearchSettings | None) -> dict[str, Any]:
+    for key in _OF_AN_ADAPTER if search else ():
+        if search and f"train.{key}" in search.space:
+            raise VsxError(f"train.{key} cannot be searched: it is that of train.init_adapter.")
+    written = train.model_dump(include=train.model_fields_set & set(_OF_AN_ADAPTER), exclude_none=True)
+    return {
+        f"train.{key}": sorted(set(one)) if isinstance(one, list) else one for key, one in written.items()
+    }
+
+
 def _trained(base: Cell, train: TrainSettings, search: SearchSettings | None) -> Cell:
+    if train.init_adapter:
+        base = replace(base, written_lora=_written_lora(train, search))
     idle = idle_rates(train, search.space if search else ())
     if "train.vision_lr" in idle:
         train = train.model_copy(update={"vision_lr": None})
@@ -134,19 +164,45 @@ def _trained(base: Cell, train: TrainSettings, search: SearchSettings | None) ->
 def expand(points: Iterable[SweepFile]) -> list[Cell]:
     """One cell for each distinct point, after its model's untrained base."""
     cells: dict[str, Cell] = {}
+    outside_cells: dict[str, Cell] = {}
     for point in points:
-        base = Cell(point.model, None, point.eval, point.resources)
+        base = Cell(point.model, None, point.eval.model_copy(update={"adapters": {}}), point.resources)
         cells.setdefault(_canonical(base.settings()), base)
         if point.train and point.train.objective != BASE:
             trained = _trained(base, point.train, point.search)
             cells.setdefault(_canonical(trained.settings()), trained)
+        for name, path in point.eval.adapters.items():
+            outside = replace(base, adapter=NamedAdapter(name, path))
+            outside_cells.setdefault(_canonical(outside.settings()), outside)
     for cell in cells.values():
         if cell.recipe and cell.model.endpoint:
             raise VsxError(
                 f"{cell.model.name} is served at an endpoint and cannot be trained. "
                 "Use `vsx eval`, or give it train.objective: base."
             )
-    return _named(list(cells.values()))
+    named = _named(list(cells.values()))
+    return named + _named_adapters(list(outside_cells.values()), named)
+
+
+def _named_adapters(cells: list[Cell], others: list[Cell]) -> list[Cell]:
+    """Named apart from the others, so that adding one renames no cell. With several bases, its base's name shows."""
+    bases = {_canonical(cell.settings()): cell for cell in others if not cell.recipe}
+    taken, named = {name for cell in others for name in (cell.name, cell.point)} | {BASE}, []
+    for cell in cells:
+        assert cell.adapter
+        base, own = bases[_canonical(replace(cell, adapter=None).settings())], cell.adapter.name
+        is_alone = sum(bool(one.adapter and one.adapter.name == own) for one in cells) == 1
+        name = (
+            own if is_alone else re.sub(rf"(?<!\S){BASE}(?!\S)", own.replace("\\", r"\\"), base.name, count=1)
+        )
+        if name in taken:
+            raise VsxError(
+                f"eval.adapters: two cells would be named {name}. Give each adapter a name of its own."
+            )
+        taken.add(name)
+        swept = base.swept | {_ADAPTER_NAME: own}
+        named.append(replace(cell, name=name, point=name, base=base.name, swept=swept))
+    return named
 
 
 def _varying(settings: list[dict[str, Any]]) -> list[str]:

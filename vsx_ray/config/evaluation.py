@@ -1,6 +1,6 @@
 """The `eval` block."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
@@ -36,6 +36,10 @@ class EvalSettings(Section):
     circular: bool = False
     order: Literal["image_first", "text_first"] = "image_first"
     reading: Reading = "strict"
+    # Adapters that were trained elsewhere, each evaluated as a cell of that name.
+    adapters: dict[Annotated[str, Field(min_length=1)], Annotated[str, Field(min_length=1)]] = {}
+    # Whether one of them may be given another system prompt, processor or display rule than it was trained with.
+    allow_other_inputs: bool = False
     # How a question file's rows without negatives are scored. A published layout keeps its own rule.
     metric: str = "exact"
     tolerance: Tolerance = "0"

@@ -30,6 +30,8 @@ _CONNECTS = Idle("it only decides how the server is reached")
 def _idle_blocks(point: SweepFile) -> Iterator[tuple[str, Idle]]:
     yield from dict.fromkeys(("resources", "train.deepspeed"), _SPREADS).items()
     yield "model.max_tokens", Idle("it only decides which conversations are refused as too long")
+    for key in ("model.same_as", "eval.allow_other_inputs"):
+        yield key, Idle("it only decides which adapters are refused")
     for key in ("concurrency", "retries", "timeout", "key_env"):
         yield f"model.endpoint.{key}", _CONNECTS
     if point.model.endpoint:
@@ -45,7 +47,7 @@ def _heeds_validation(point: SweepFile) -> bool:
 
 def idle_rates(train: TrainSettings, searched: Collection[str]) -> dict[str, Idle]:
     """The learning rate that no adapted layer has, if there is one."""
-    if "train.lora_targets" in searched:
+    if "train.lora_targets" in searched or train.init_adapter:
         return {}
     causes = ("train.lora_targets", "train.vision_lr")
     if set(train.lora_targets) == {"language"}:

@@ -1,8 +1,8 @@
 """The `model` block."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt
 
 from vsx_ray.config.endpoint import Endpoint
 from vsx_ray.config.section import Section
@@ -11,6 +11,8 @@ from vsx_ray.config.section import Section
 class ModelSettings(Section):
     name: str = Field(min_length=1)
     revision: str | None = None
+    # Other names under which adapters may know this model: a copy of it, or a 4-bit mirror.
+    same_as: Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)] = []
     quantization: Literal["nf4", "none"] = "nf4"
     dtype: Literal["auto", "bfloat16", "float32"] = "auto"
     processor: dict[str, Any] = {}

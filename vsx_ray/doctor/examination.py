@@ -15,6 +15,7 @@ from vsx_ray.doctor.findings import Finding, checked, failed
 from vsx_ray.doctor.machine import check_storage, free_bytes
 from vsx_ray.errors import VsxError
 from vsx_ray.evaluation.protocols import answer
+from vsx_ray.experiment.given_adapters import prepare_given_adapters
 from vsx_ray.experiment.plan import CellPlan, Plan
 from vsx_ray.experiment.preflight import check_all_rows, refuse_an_output_that_ray_deletes
 from vsx_ray.experiment.terminal import Terminal, interrupted_by_signals
@@ -54,6 +55,7 @@ def _findings(sweep: Sweep | None, output: Location, terminal: Terminal) -> Iter
         try:
             plan = Plan.of(sweep)
             check_all_rows(plan.cells, plan.inputs)
+            prepare_given_adapters(plan.cells)
         except (VsxError, OSError) as error:
             yield failed("data", error, "Check that the model and the data can be read from here.")
         else:

@@ -30,7 +30,7 @@ class Backlog:
         self._unfinished = {one.cell.name: one for one in plan.cells}
         self._wanted: list[TrainingJob] | None = None
         # Bases first: the queue of shards keeps this order.
-        for one in sorted(plan.cells, key=lambda one: one.training is not None):
+        for one in sorted(plan.cells, key=lambda one: one.adapter is not None):
             if one.cell.search is None:
                 self._admit(one)
         for search in searches_of(plan):
@@ -139,7 +139,7 @@ class Backlog:
             self._cells_of_job[one.training.id].append(one)
             self._observer.expect_training(one)
             return
-        adapter = one.training.adapter if one.training else None
+        adapter = one.adapter
         missing, new = one.missing_shards(), []
         for shard in missing:
             if (one.replies, shard.key) not in self._cells_of_shard:

@@ -32,6 +32,7 @@ _KINDS = {
     ],
     "cache/reference": [_Kind((rf"{HASH}\.json",), _record("logprobs"))],
     "cache/pixels": [_Kind((rf"{HASH}\.json",), _record("facts"))],
+    "cache/adapters": [_Kind((HASH, r"adapter_(config\.json|model\.(safetensors|bin))"), b"")],
     "cache/models": [_Kind((rf"{HASH}\.json",), _record("hash(es)?"))],
 }
 # The folders whose files a sweep makes again with no change to any result.

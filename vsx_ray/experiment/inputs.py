@@ -104,7 +104,7 @@ class Inputs:
             benchmark = load_benchmark(name, source.model_copy(update={"data": file}), self.image_store)
             if benchmark.layout == question_file.LAYOUT.name and has_generated_rows(file, source.split):
                 self._synthetic.add(file)
-            self._note(*benchmark.notes)
+            self.note(*benchmark.notes)
             return benchmark
 
         return self.once(("benchmark", name, source), load)
@@ -199,7 +199,7 @@ class Inputs:
         # Generated scenes are drawn independently, and look alike only because they are so simple.
         if not leaks.similar or {ours.data, theirs.data} <= self._synthetic:
             return False
-        self._note(
+        self.note(
             f"{len(leaks.similar)} {ours.role} images have a near-duplicate in {theirs.name}; "
             "`vsx check` lists them."
         )
@@ -209,7 +209,7 @@ class Inputs:
         pictures = [picture for question in self._questions(source) for picture in question.pictures]
         return _Side(role, str(source), self._file(source.data), pictures)
 
-    def _note(self, *notes: str) -> None:
+    def note(self, *notes: str) -> None:
         self.notes += [note for note in notes if note not in self.notes]
 
     def _split(self, sources: Sources, share: float) -> tuple[list[Question], list[Question]]:
@@ -231,7 +231,7 @@ class Inputs:
             file = self._file(source.data)
             findings = inspect_questions(source.model_copy(update={"data": file}), self.image_store)
             findings.raise_any()
-            self._note(*findings.notes)
+            self.note(*findings.notes)
             if any(extras.get("made_by") == MADE_BY for extras in findings.extras):
                 self._synthetic.add(file)
             return findings.questions

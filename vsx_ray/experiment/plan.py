@@ -13,8 +13,10 @@ from vsx_ray.evaluation.grading import open_scoring
 from vsx_ray.evaluation.protocols import Request, requests
 from vsx_ray.evaluation.shards import Shard, cut, disjoint
 from vsx_ray.evaluation.stored import StoredReplies
+from vsx_ray.experiment.given_adapters import continued, evaluated_adapter
 from vsx_ray.experiment.inputs import Inputs, all_of
 from vsx_ray.identity import evaluation_key, graded_key, model_key, request_key
+from vsx_ray.models.outside_adapter import OutsideAdapter
 from vsx_ray.models.source import Source
 from vsx_ray.storage import Location
 from vsx_ray.training.job import TrainingJob
@@ -62,6 +64,22 @@ class CellPlan:
     # Between them they hold each of the evaluations' requests once.
     shards: list[Shard]
     output: Location
+    outside: OutsideAdapter | None = None
+
+    @property
+    def adapter(self) -> Location | None:
+        """The folder that workers load its adapter from."""
+        return self.training.adapter if self.training else self.outside.copy if self.outside else None
+
+    @property
+    def given_adapter(self) -> OutsideAdapter | None:
+        """The one that it evaluates, or that its training continues from."""
+        return self.training.init if self.training else self.outside
+
+    @property
+    def answerer(self) -> str:
+        """Names the model with its adapter, also before that is trained."""
+        return _answerer(self.source, self.training, self.outside)
 
     @property
     def request_count(self) -> int:
@@ -70,9 +88,7 @@ class CellPlan:
     @cached_property
     def replies(self) -> Location:
         """The folder of its replies. An adapter's is named after its weights, so it must be trained first."""
-        return (
-            self.training.replies() if self.training else self.output / "evaluations" / model_key(self.source)
-        )
+        return self.training.replies() if self.training else self.output / "evaluations" / self.answerer
 
     def is_trained(self) -> bool:
         return self.training is None or self.training.record() is not None
@@ -114,7 +130,11 @@ def plan_cell(cell: Cell, inputs: Inputs) -> CellPlan:
         raise VsxError(
             f"{source.name} is served at an endpoint, which gives no likelihoods. Use protocol: generate."
         )
-    training = None
+    training = outside = init = None
+    if cell.adapter:
+        outside = evaluated_adapter(cell, source, [one.benchmark for one in evaluations], inputs)
+    elif cell.recipe and cell.recipe.train.init_adapter:
+        cell, init = continued(cell, source, inputs)
     if cell.recipe:
         examples, data_hash = inputs.examples(cell.recipe)
         validation = inputs.validation(cell.recipe.train, cell.eval)
@@ -127,9 +147,14 @@ def plan_cell(cell: Cell, inputs: Inputs) -> CellPlan:
             inputs.output,
             validation,
             cell.eval.order,
+            init=init,
         )
-    shards = _shards(training.id if training else model_key(source), evaluations, inputs)
-    return CellPlan(cell, source, training, evaluations, shards, inputs.output)
+    shards = _shards(_answerer(source, training, outside), evaluations, inputs)
+    return CellPlan(cell, source, training, evaluations, shards, inputs.output, outside)
+
+
+def _answerer(source: Source, training: TrainingJob | None, outside: OutsideAdapter | None) -> str:
+    return training.id if training else model_key(source, outside.key if outside else None)
 
 
 def _evaluations(settings: EvalSettings, inputs: Inputs) -> list[Evaluation]:

@@ -12,6 +12,7 @@ from vsx_ray import progress
 from vsx_ray.config.cells import Cell
 from vsx_ray.config.load import Sweep
 from vsx_ray.errors import MissingInput, VsxError
+from vsx_ray.experiment.given_adapters import prepare_given_adapters
 from vsx_ray.experiment.inputs import Inputs
 from vsx_ray.experiment.plan import CellPlan, Plan, plan_cell
 from vsx_ray.experiment.preflight import check_all_rows, refuse_an_output_that_ray_deletes
@@ -40,7 +41,9 @@ def preview(sweep: Sweep) -> None:
                 missing[str(error)] = None
         statuses = _statuses(plan)
         with suppress(OSError):  # The hub's cache may hold a model's config without its processor.
-            check_all_rows([one for one in plan.cells if statuses[one.cell.name] != "done"], plan.inputs)
+            unfinished = [one for one in plan.cells if statuses[one.cell.name] != "done"]
+            check_all_rows(unfinished, plan.inputs)
+            prepare_given_adapters(unfinished, copy=False)
         table = Table("cell", "status", "workers", "GPU memory each, planned", box=None, pad_edge=False)
         for cell in sweep.cells:
             table.add_row(

@@ -3,16 +3,17 @@
 import io
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from vsx_ray.config.objectives import BASE
+from vsx_ray.config.objectives import ADAPTER, BASE
 from vsx_ray.evaluation.grading import grade
 from vsx_ray.evaluation.layout import accuracy
 from vsx_ray.evaluation.protocols import Reply
 from vsx_ray.experiment.plan import CellPlan, Evaluation, Plan
-from vsx_ray.identity import cell_key, model_key
+from vsx_ray.identity import cell_key
 from vsx_ray.report.manifest import BenchmarkInfo, CellInfo, Manifest
 from vsx_ray.storage import Location
 from vsx_ray.versions import library_versions
@@ -31,6 +32,7 @@ class Record:
             name=file.name,
             output=plan.inputs.output.uri,
             command=command,
+            working_folder=str(Path.cwd()),
             settings=plan.sweep.document,
             report=file.report,
             versions=library_versions(),
@@ -153,17 +155,20 @@ def _describe(planned: CellPlan) -> CellInfo:
     hashes = {f"data_hash.{one.name}": one.graded_key for one in planned.evaluations}
     if training:
         hashes |= {"data_hash.train": training.data_hash, "training_id": training.id}
+    if given := planned.given_adapter:
+        hashes["adapter_hash"] = given.key
     return CellInfo(
         cell=cell.name,
-        key=cell_key(training.id if training else model_key(planned.source), cell.eval.reading, hashes),
+        key=cell_key(planned.answerer, cell.eval.reading, hashes),
         model=cell.model.name,
-        objective=train.objective if train else BASE,
+        objective=train.objective if train else ADAPTER if planned.outside else BASE,
         k=settings.get("train.k"),
         n=settings.get("train.n"),
         seed=train.seed if train else None,
         protocol=cell.eval.protocol,
         swept=cell.swept,
         base=cell.base,
+        adapter=str(planned.outside) if planned.outside else None,
         params=settings | {"model.revision": planned.source.revision or None} | hashes,
     )
 

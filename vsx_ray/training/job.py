@@ -14,6 +14,7 @@ from vsx_ray.evaluation.validation import Validation
 from vsx_ray.identity import data_key, files_key, lettered_key, model_key, training_keys
 from vsx_ray.models.file_hashes import file_hashes
 from vsx_ray.models.interface import Continuations
+from vsx_ray.models.outside_adapter import OutsideAdapter
 from vsx_ray.models.source import Source
 from vsx_ray.storage import Location
 from vsx_ray.training.formats import answer_row, choices_row
@@ -33,6 +34,8 @@ class TrainingJob:
     validation: Validation | None = None
     # `eval.order`, which the lettered prompt follows.
     order: str = "image_first"
+    # What `train.init_adapter` names.
+    init: OutsideAdapter | None = None
 
     @cached_property
     def id(self) -> str:
@@ -42,7 +45,8 @@ class TrainingJob:
             if self.is_lettered
             else self.data_hash
         )
-        key, earlier = training_keys(self.source, self.recipe, data, self._full_steps, validation)
+        recipe = self.recipe.changed({"train.init_adapter": self.init.key}) if self.init else self.recipe
+        key, earlier = training_keys(self.source, recipe, data, self._full_steps, validation)
         return earlier if earlier != key and _inherits(self.output / "cells" / earlier, key) else key
 
     @property

@@ -12,6 +12,7 @@ import torch.distributed as dist
 
 from vsx_ray.config.train import TrainSettings
 from vsx_ray.evaluation.validation import LOSS, best_step
+from vsx_ray.models.adapter_loading import read_adapter
 from vsx_ray.models.adapters import new_adapter, write_adapter
 from vsx_ray.models.fast import FastPath
 from vsx_ray.models.interface import Model
@@ -106,11 +107,16 @@ def out_of_patience(steps: list[Step], train: TrainSettings) -> bool:
 def _start_engine(model: LocalModel, job: TrainingJob, plan: list[list[Pass]], cleanup: ExitStack) -> Engine:
     settings = job.recipe.train
     limit = cleanup.enter_context(closing(PassLimit(model)))
+    sharded = settings.deepspeed.stage == 3
+    cleanup.callback(model.detach)
+    # The reference is the model that training starts from, as in TRL. A checkpoint is restored only later.
+    if job.init:
+        model.attach(read_adapter(model.model, job.init.copy, settings), sharded)
     if job.recipe.objective.uses_reference:
         add_reference(model, job, [batch for passes in plan for batch in passes], limit)
-    model.attach(new_adapter(model.family, settings), sharded=settings.deepspeed.stage == 3)
-    cleanup.callback(model.detach)
-    if settings.deepspeed.stage == 3 and isinstance(model.path, FastPath):
+    if not job.init:
+        model.attach(new_adapter(model.family, settings), sharded)
+    if sharded and isinstance(model.path, FastPath):
         model.path.vocabulary_rows = None  # ZeRO-3 needs the same number of module calls on every worker
     # All workers must agree, for the same reason.
     if any(from_each(limit.recomputes or needs_recomputing(model, job, plan))):

@@ -1,4 +1,4 @@
-"""The reference policy's log-probs: the base's, computed before any adapter is attached."""
+"""The reference policy's log-probs: those of the model that training starts from."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -24,7 +24,8 @@ def add_reference(model: LocalModel, job: TrainingJob, passes: Sequence[Pass], l
     ]
     # Reading a picture apart from its questions rounds in another way.
     arithmetic = model.arithmetic + (", after_image" if job.recipe.train.lora_tokens == "after_image" else "")
-    file = job.cache / "reference" / f"{reference_key(job.source, arithmetic, keys)}.json"
+    init = job.init.key if job.init else None
+    file = job.cache / "reference" / f"{reference_key(job.source, arithmetic, keys, init)}.json"
     known = (file.read_cached_record() or {}).get("logprobs", {})
     if not known:
         for batch, rows in zip(passes, keys, strict=True):
