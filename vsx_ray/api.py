@@ -1,14 +1,14 @@
 """The Python API. Heavy libraries load when a function needs them."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vsx_ray.arguments import checked
 from vsx_ray.config.evaluation import ProtocolName, Reading
-from vsx_ray.config.load import load_sweep
+from vsx_ray.config.load import adapter_overrides, load_sweep
 from vsx_ray.config.objectives import Objective
 from vsx_ray.config.section import Section
 from vsx_ray.prediction import Order
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from vsx_ray.prediction.run import Summary
     from vsx_ray.prediction.scorings import Asking
     from vsx_ray.report.manifest import Manifest
+    from vsx_ray.report.report import Report
 
 # Where the rest of the API lives. It is imported on first use, so that a wrong sweep file is refused at once.
 _DEFERRED = {
@@ -39,6 +40,7 @@ __all__ = [
     "Scores",
     "Section",
     "ask",
+    "compare",
     "evaluate",
     "export",
     "load",
@@ -66,9 +68,22 @@ def sweep(file: str | Path, overrides: Sequence[str] = ()) -> "Manifest":
 
 
 @checked
-def evaluate(file: str | Path, overrides: Sequence[str] = ()) -> "Manifest":
-    """Evaluates a sweep file's models without training."""
-    return _run("eval", file, overrides)
+def evaluate(
+    file: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    adapters: Sequence[str | Path] | Mapping[str, str | Path] = (),
+) -> "Manifest":
+    """Evaluates a sweep file's models without training, and `adapters`: PEFT LoRA folders, in a list or by name."""
+    return _run("eval", file, [*overrides, *adapter_overrides(adapters)])
+
+
+@checked
+def compare(folders: Sequence[str | Path], output: str | Path) -> "Report":
+    """Writes one report over several sweeps' folders. The result's `summary` and `comparisons` are its tables."""
+    from vsx_ray.report.compare import compare
+
+    return compare([Location.of(folder) for folder in folders], Location.of(output))
 
 
 @checked
@@ -159,11 +174,11 @@ def predict(
 
 
 @checked
-def export(adapter: str | Path, folder: str | Path, dtype: str = "float32") -> None:
+def export(adapter: str | Path, folder: str | Path, dtype: str = "float32", base: str | None = None) -> None:
     """Writes the adapter merged into its base. bfloat16 halves the size, but rounds small updates away."""
     from vsx_ray.models.export import export
 
-    export(Location.of(adapter), Path(folder).expanduser().absolute(), dtype)
+    export(Location.of(adapter), Path(folder).expanduser().absolute(), dtype, base)
 
 
 def _run(command: str, file: str | Path, overrides: Sequence[str]) -> "Manifest":

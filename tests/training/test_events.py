@@ -1,5 +1,6 @@
 """The loop with validation, early stopping, dropout and too little memory."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -12,6 +13,7 @@ from vsx_ray.config.schema import Resources
 from vsx_ray.config.train import DeepSpeedSettings
 from vsx_ray.data.sampling import sample
 from vsx_ray.evaluation.validation import ACCURACY, LOSS, Validation
+from vsx_ray.models.outside_adapter import OutsideAdapter
 from vsx_ray.storage import Location
 from vsx_ray.training.job import TrainingJob, data_hash
 
@@ -82,6 +84,14 @@ def jobs(tiny_model, questions, tmp_path_factory):
     add("dropout-recomputed", "generate", validate_every=1, lora_dropout=0.3)
     recomputed = runs["dropout-recomputed"]
     recomputed.job = replace(recomputed.job, resources=Resources(activation_checkpointing=True))
+    # In the output of a run from the base, whose reference log-probs are for the very same passes.
+    output = add("from-the-base", max_steps=4).output
+    for name, stage in (("continued", 2), ("continued-3", 3), ("continued-resumed", 2)):
+        job = add(name, stage=stage, init_adapter="given")
+        init = OutsideAdapter.read(runs["two-plain-2"].job.adapter.uri, job.cache)
+        init.make_copy()
+        runs[name].job = replace(job, init=init, output=output if name == "continued" else job.output)
+    runs["continued-resumed"].resume = runs["continued"].job
     train_in_workers(list(runs.values())[two:], 1, folder / "one.store")
     return {name: run.job for name, run in runs.items()}
 
@@ -126,6 +136,16 @@ def test_neither_validating_nor_recomputing_changes_the_training(jobs, name, twi
 def assert_same(first, second):
     # A GPU's backward pass adds in no fixed order.
     assert relative_gap(first, second) <= (1e-3 if torch.cuda.is_available() else 0)
+
+
+def test_a_continued_run_starts_at_its_adapter_which_is_also_its_reference(jobs):
+    first, from_base = jobs["continued"].steps_so_far()[0], jobs["from-the-base"].steps_so_far()[0]
+    assert first["sft_loss"] < 0.99 * from_base["sft_loss"]
+    assert first["preference_loss"] == pytest.approx(math.log(2), abs=1e-5)
+    assert relative_gap(adapter(jobs["continued"]), adapter(jobs["two-plain-2"])) > 0.05
+    assert relative_gap(adapter(jobs["continued-3"]), adapter(jobs["continued"])) < 1e-2
+    assert jobs["continued-resumed"].record()["resumed_at_step"] == 2
+    assert_same(adapter(jobs["continued-resumed"]), adapter(jobs["continued"]))
 
 
 def test_dropout_changes_the_training(jobs):

@@ -13,12 +13,11 @@ def command(
     """Write one report over several sweeps, paired where they asked the same questions."""
     from rich.console import Console
 
+    from vsx_ray import api
     from vsx_ray.progress import plain_console, showing
-    from vsx_ray.report.compare import compare
     from vsx_ray.report.terminal import show
-    from vsx_ray.storage import Location
 
     with showing(plain_console(sys.stderr)):
-        report = compare([Location.of(folder) for folder in folders], Location.of(output))
+        report = api.compare(folders, output)
     show(report, Console())
     print(f"Report: {report.folder / 'report.html'}")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from vsx_ray.commands.ask import PluginFiles
+from vsx_ray.commands.ask import Base, PluginFiles
 
 
 def command(
@@ -15,10 +15,7 @@ def command(
     dtype: Annotated[
         str, typer.Option(help="float32, or bfloat16: half the size, but small updates are rounded away.")
     ] = "float32",
-    base: Annotated[
-        str | None,
-        typer.Option(help="The base's folder or hub name, in place of the one that the adapter records."),
-    ] = None,
+    base: Base = None,
     plugin: PluginFiles = None,
 ) -> None:
     """Write an adapter merged into its base, as one model."""

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -85,20 +85,23 @@ def load_sweep(path: str | Path, overrides: Sequence[str] = (), train: bool = Tr
     return Sweep(kept[0], cells, grid.document(), plugins)
 
 
-def adapter_overrides(adapters: Sequence[str | Path]) -> list[str]:
-    """The overrides that add these to `eval.adapters`. Each is `NAME=PATH`, or a path that names its cell."""
-    named = []
-    for text in map(str, adapters):
-        name, equals, path = text.partition("=")
-        if not equals or "/" in name or Path(text).exists():
-            folder = Location.of(path := text)
-            # These say nothing of which training it is.
-            is_generic = re.fullmatch(r"adapter|checkpoint-\d+", folder.name)
-            name = f"{folder.parent.name}/{folder.name}" if is_generic else folder.name
-        named.append((re.sub(r"[.=]", "_", name), path))  # a dot would start a further part of the key
+def adapter_overrides(adapters: Sequence[str | Path] | Mapping[str, str | Path]) -> list[str]:
+    """The overrides that add these to `eval.adapters`. In a list, each is `NAME=PATH` or a path."""
+    pairs = adapters.items() if isinstance(adapters, Mapping) else map(_name_and_path, map(str, adapters))
+    # A dot would start a further part of the key, and an equals sign the value.
+    named = [(re.sub(r"[.=]", "_", name), str(path)) for name, path in pairs]
     if twice := [name for name, count in Counter(name for name, _ in named).items() if count > 1]:
         raise VsxError(f"Two adapters would be named {twice[0]}. Name each, as in --adapter first=PATH.")
     return [f"eval.adapters.{name}={json.dumps(path, ensure_ascii=False)}" for name, path in named]
+
+
+def _name_and_path(text: str) -> tuple[str, str]:
+    name, equals, path = text.partition("=")
+    if equals and "/" not in name and not Path(text).exists():
+        return name, path
+    folder = Location.of(text)
+    is_generic = re.fullmatch(r"adapter|checkpoint-\d+", folder.name)  # which says nothing of the training
+    return f"{folder.parent.name}/{folder.name}" if is_generic else folder.name, text
 
 
 @contextmanager

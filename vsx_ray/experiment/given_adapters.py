@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from vsx_ray.cluster.connection import call_with_torch
 from vsx_ray.config.cells import Cell
 from vsx_ray.errors import VsxError, some
 from vsx_ray.evaluation.benchmark import Benchmark
 from vsx_ray.experiment.inputs import Inputs
-from vsx_ray.models.adapter_folder import CONVERSION
+from vsx_ray.models.adapter_folder import CONVERSION, AdapterFolder
 from vsx_ray.models.outside_adapter import OutsideAdapter
 from vsx_ray.models.source import Source
 
@@ -63,11 +65,15 @@ def prepare_given_adapters(cells: Iterable["CellPlan"], copy: bool = True) -> No
     """Refuses one that does not fit its model. With `copy`, puts each where the workers of every node see it."""
     pairs = {(given, one.source.revision): one.source for one in cells if (given := one.given_adapter)}
     for (given, _), source in pairs.items():
-        from vsx_ray.models.adapter_fit import require_fit  # It loads torch and transformers.
-
-        require_fit(given.folder, source)
+        call_with_torch(partial(_require_fit, given.folder, source))
         if copy:
             given.make_copy()
+
+
+def _require_fit(folder: AdapterFolder, source: Source) -> None:
+    from vsx_ray.models.adapter_fit import require_fit  # It loads torch and transformers.
+
+    require_fit(folder, source)
 
 
 def _lora_settings(adapter: OutsideAdapter, source: Source) -> tuple[dict[str, Any], bool]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from vsx_ray.errors import VsxError
 from vsx_ray.models.adapter_folder import AdapterFolder
 from vsx_ray.models.adapter_tensors import AdapterTensors
 from vsx_ray.models.loading import load_processor, load_skeleton
@@ -27,4 +28,9 @@ def lora_settings(folder: AdapterFolder, source: Source) -> tuple[dict[str, Any]
         "train.lora_tokens": "after_image" if config.alora_invocation_tokens else "all",
     }
     is_plain = found.updates.keys() <= family.language_layers(model).keys()
+    if config.alora_invocation_tokens and config.alora_invocation_tokens != family.invocation_tokens():
+        raise VsxError(
+            f"Training cannot continue from {folder.location}: its alora_invocation_tokens are not those that "
+            "close an image, which `lora_tokens: after_image` means."
+        )
     return settings, is_plain and not (config.use_dora or found.replacements)
