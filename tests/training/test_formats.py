@@ -84,6 +84,7 @@ def test_both_formats_learn_from_the_same_negatives(questions, tiny_model, tmp_p
     *mixed, last = rows([*whole, (bare,)], format="choices", objective="sft")
     assert {(len(options_of(row)), len(row.answers)) for row in mixed} == {(4, 1)}
     assert last == answer_row(bare)
+    assert choices_row(bare, 0, 0, 0, True).prompt.parts == (bare.question, bare.picture)
 
 
 def test_questions_that_cannot_be_lettered_are_refused(questions):

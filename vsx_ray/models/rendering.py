@@ -1,6 +1,6 @@
 """Renders prompts through a family, and sees to it that its template loses no turn."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from vsx_ray.data.record import Message, Part, Picture
@@ -15,7 +15,7 @@ class Renderer:
     def __init__(self, family: Family) -> None:
         self._family = family
         # By sequence of roles: whether the system turn has to go into the user's.
-        self._moves_system: dict[Hashable, bool] = {}
+        self._moves_system: dict[tuple[str | type, ...], bool] = {}
 
     def render(self, parts: Sequence[Part], answer: str | None) -> str:
         if any(isinstance(part, Message) for part in parts):

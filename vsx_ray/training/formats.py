@@ -12,7 +12,7 @@ from vsx_ray.models.interface import Continuations, Prompt
 
 
 def answer_row(question: Question) -> Continuations:
-    prompt = Prompt(question.id, question.parts())
+    prompt = Prompt(question.label, question.parts())
     return Continuations(prompt, (question.answer, *question.negatives))
 
 
@@ -20,17 +20,19 @@ def choices_row(question: Question, k: int, seed: int, epoch: int, text_first: b
     """Evaluation's lettered prompt with all the options, the right letter, and those of the first k negatives.
 
     Each epoch moves the options one place, so that the right one takes every letter in turn. Then they are
-    shuffled anew. A question without negatives has no options to show.
+    shuffled anew. A question without negatives is asked as free text.
     """
     if not question.negatives:
-        return answer_row(question)
+        item = from_question(question, seed)
+        parts = item.parts(item.prompt, item.pictures, text_first)
+        return Continuations(Prompt(question.label, parts), (question.answer,))
     shuffle, turn = divmod(epoch, 1 + len(question.negatives))
     # The id decides the order, which here has to follow the content.
     named = replace(question, id=" ".join([str(shuffle), *content(question)[:2]]))
     passes = rotations(from_question(named, seed))
     item = passes[turn % len(passes)]
     letters = {text: letter for letter, text in item.choices.items()}
-    prompt = Prompt(question.id, item.parts(item.prompt, item.pictures, text_first))
+    prompt = Prompt(question.label, item.parts(item.prompt, item.pictures, text_first))
     return Continuations(prompt, tuple(letters[text] for text in (question.answer, *question.negatives[:k])))
 
 
@@ -43,6 +45,6 @@ def check_choices(examples: Sequence[Example]) -> None:
         )
     problems = Problems("train.format is choices, but these rows cannot be asked as multiple choice:")
     for question in with_options:
-        with problems.at(question.id):
+        with problems.at(question.label):
             from_question(question, 0)
     problems.raise_any()
