@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from datetime import timedelta
@@ -16,6 +16,9 @@ T = TypeVar("T")
 _QUIET_SECONDS = 2
 _SECONDS_BETWEEN_LINES = 20
 _shown: ContextVar[Progress | None] = ContextVar("progress", default=None)
+# Takes a counter's stage and unit, what is done and the total.
+Relay = Callable[[tuple[str, str, int, int | None]], None]
+_relay: ContextVar[Relay | None] = ContextVar("relay", default=None)
 
 
 def plain_console(file: TextIO | None = None) -> Console:
@@ -55,6 +58,16 @@ def showing_unless_shown() -> AbstractContextManager[None]:
     return nullcontext() if _shown.get() else showing(plain_console(sys.stderr))
 
 
+@contextmanager
+def relayed(relay: Relay) -> Iterator[None]:
+    """For work that another process is to show."""
+    token = _relay.set(relay)
+    try:
+        yield
+    finally:
+        _relay.reset(token)
+
+
 class Counter:
     """One stage's work. With `always`, its end is shown however quick it was."""
 
@@ -68,9 +81,13 @@ class Counter:
         self.update(self._done + amount, self._total)
 
     def update(self, done: int, total: int | None) -> None:
-        if self._bars is None or self._task is None or (done, total) == (self._done, self._total):
+        if (done, total) == (self._done, self._total):
             return
         self._done, self._total = done, total
+        if relay := _relay.get():
+            relay((self._stage, self._unit, done, total))
+        if self._bars is None or self._task is None:
+            return
         count = f"{done}{'' if total is None else f'/{total}'} {self._unit}"
         due = time.monotonic() >= self._due or (done == total and (self._seen or self._always))
         self._seen |= due

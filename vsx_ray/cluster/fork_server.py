@@ -141,7 +141,8 @@ def _answer(client: Connection) -> NoReturn:
 def _call(pickled: bytes, client: Connection) -> bytes | None:
     """What the function raised, if anything."""
     try:
-        cloudpickle.loads(pickled)()
+        with progress.relayed(client.send):
+            cloudpickle.loads(pickled)()
     except Exception as error:
         traceback.print_exc()
         return cloudpickle.dumps(error)
