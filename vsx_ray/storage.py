@@ -149,6 +149,17 @@ class Location:
         with self.open() as file:
             return file.size(), f"{self.modified()} {file.metadata().get('ETag')}"
 
+    def stamps(self) -> dict[str, tuple[int, int]]:
+        """The size and the time of the last change of each file below this folder, by path, from one listing."""
+        found = self._fs.get_file_info(fs.FileSelector(self._path, allow_not_found=True, recursive=True))
+        stamps = {}
+        for info in found:
+            if info.is_file and info.base_name[0] != ".":
+                with suppress(FileNotFoundError):  # another sweep's checkpoint
+                    changed = Path(info.path).stat().st_ctime_ns if self.is_local else info.mtime_ns
+                    stamps[info.path] = (info.size, changed)
+        return stamps
+
     def open(self) -> pa.NativeFile:
         """A seekable binary file, for reading in parts."""
         return self._fs.open_input_file(self._path)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -18,11 +19,14 @@ from vsx_ray.experiment.observer import Observer
 from vsx_ray.experiment.plan import Plan
 from vsx_ray.experiment.preflight import check_all_rows, refuse_an_output_that_ray_deletes
 from vsx_ray.experiment.record import Record
+from vsx_ray.experiment.rerun import LOG, RerunNote
 from vsx_ray.experiment.terminal import Terminal, interrupted_by_signals
 from vsx_ray.models.backends import open_model
 from vsx_ray.models.interface import Model
 from vsx_ray.report.build import build_report
 from vsx_ray.report.manifest import MANIFEST_FILE, Manifest
+from vsx_ray.report.report import Report
+from vsx_ray.report.results import load_report
 from vsx_ray.report.terminal import show
 from vsx_ray.storage import Location
 from vsx_ray.tracking.store import Store
@@ -40,45 +44,76 @@ def run(sweep: Sweep, command: str = "") -> Manifest:
         preparing(meanwhile=partial(_load_what_comes_later, sweep)),
     ):
         plan = Plan.of(sweep)
-        log = terminal.send_libraries_to(plan.folder / "sweep.log")
+        log = terminal.send_libraries_to(plan.folder / LOG)
         record = Record(plan, command)
         manifest, tracker = record.manifest, Tracker(record.manifest, sweep.file.mlflow)
         manifest.search = sweep.file.search if any(one.search for one in sweep.cells) else None
-        observer = Observer(plan.folder, record, tracker)
-        backlog = Backlog(plan, observer)
-        progress.say(f"{manifest.title}: {len(plan.cells)} cells, {backlog.summary()}. Log: {log}")
+        note = RerunNote(plan, manifest, tracker.store, terminal.console)
 
-        try:
-            if not backlog.is_done():
-                check_all_rows(backlog.unfinished, plan.inputs)
-                # Written first too, so that the files never describe an earlier run.
-                record.write()
-                build_report(plan.folder)
-                observer.start()
-                _ask_served_models(backlog, plan)  # first, so that a missing key shows at once
-            if not backlog.is_done():
-                _run_on_the_cluster(backlog, plan)
+        def announce(left: str) -> None:
+            progress.say(f"{manifest.title}: {len(plan.cells)} cells, {left}. Log: {log}")
 
-            for info in manifest.cells:
-                info.mlflow_run_id = tracker.run_id(info)
-            record.write()
-            report = build_report(plan.folder)
-            tracker.finish(manifest, report)
-        except BaseException as ending:
-            tracker.stop()
-            if observer.has_started:
-                record.write()
-            if isinstance(ending, KeyboardInterrupt):
-                progress.say("Stopped. Run the same command to continue from here.")
-            raise
+        finished = note.read()
+        if finished and (finished.is_tracked or _track_again(finished.manifest, plan, tracker)):
+            announce("0 to train and 0 to evaluate")
+            manifest, tables = finished.manifest, finished.tables
+        else:
+            report = _complete(plan, record, tracker, announce)
+            terminal.end_progress()
+            with terminal.console.capture() as shown:
+                show(report, terminal.console)
+            tables, finished = shown.get(), None
+        if not (finished and finished.is_tracked):
+            note.write(manifest, tables, is_tracked=tracker.problem is None)
 
         terminal.end_progress()
-        show(report, terminal.console)
+        terminal.console.file.write(tables)
         failed = [f"{info.cell} failed: {info.error}" for info in manifest.cells if info.status == "failed"]
         places = [f"Results: {plan.folder}", f"MLflow:  {ui_command(plan.inputs.output, sweep.file.mlflow)}"]
         for line in [*failed, *filter(None, [tracker.problem]), *places]:
             terminal.console.print(line, soft_wrap=True)
     return manifest
+
+
+def _complete(plan: Plan, record: Record, tracker: Tracker, announce: Callable[[str], None]) -> Report:
+    observer = Observer(plan.folder, record, tracker)
+    backlog = Backlog(plan, observer)
+    announce(backlog.summary())
+    try:
+        if not backlog.is_done():
+            check_all_rows(backlog.unfinished, plan.inputs)
+            # Written first too, so that the files never describe an earlier run.
+            record.write()
+            build_report(plan.folder)
+            observer.start()
+            _ask_served_models(backlog, plan)  # first, so that a missing key shows at once
+        if not backlog.is_done():
+            _run_on_the_cluster(backlog, plan)
+
+        for info in record.manifest.cells:
+            info.mlflow_run_id = tracker.run_id(info)
+        record.write()
+        report = build_report(plan.folder)
+        tracker.finish(record.manifest, report)
+    except BaseException as ending:
+        tracker.stop()
+        if observer.has_started:
+            record.write()
+        if isinstance(ending, KeyboardInterrupt):
+            progress.say("Stopped. Run the same command to continue from here.")
+        raise
+    return report
+
+
+def _track_again(manifest: Manifest, plan: Plan, tracker: Tracker) -> bool:
+    """Sends MLflow what it lacks of a finished sweep. False if its runs are not those that the files name."""
+    try:
+        if is_same := all(tracker.run_id(info) == info.mlflow_run_id for info in manifest.cells):
+            tracker.finish(manifest, load_report(plan.folder))
+    except BaseException:
+        tracker.stop()
+        raise
+    return is_same
 
 
 def apart_from_trained_sweep(sweep: Sweep) -> Sweep:

@@ -29,6 +29,7 @@ class PointSearch:
         self.name = self._first.point
         self.error: str | None = None
         self.chosen: dict[str, Any] = {}
+        self._settled: list[tuple[TrialInfo, TrainingJob]] | None = None
         self._replay()
 
     @property
@@ -38,12 +39,16 @@ class PointSearch:
     def has(self, job: TrainingJob) -> bool:
         return any(trial.job.id == job.id for trial in self._search.trials)
 
+    def training_ids(self) -> list[str]:
+        return [trial.job.id for trial in self._search.trials]
+
     def wanted(self) -> list[TrainingJob]:
         return [] if self.error else self._search.wanted()
 
     def add_steps(self, job: TrainingJob, steps: list[dict[str, float]]) -> None:
-        self._search.add_steps(job, steps)
-        self._is_as_stored = False
+        if any(LOSS in step for step in steps):
+            self._search.add_steps(job, steps)
+            self._is_as_stored, self._settled = False, None
 
     def note_end(self, job: TrainingJob, failure: Failure | None) -> None:
         """Divergence is a result. Any other failure leaves the search unfinished, so that a rerun completes it."""
@@ -53,7 +58,7 @@ class PointSearch:
         if failure:
             job.note_divergence(failure.message)
         self._search.note_end(job)
-        self._is_as_stored = False
+        self._is_as_stored, self._settled = False, None
 
     def has_ended(self) -> bool:
         if not self.wanted() and not self.error and not self._is_as_stored:
@@ -61,6 +66,7 @@ class PointSearch:
             self._replay()
         if self.wanted():
             return False
+        self._settled = None
         if winner := self._search.winner:
             self.chosen = {} if self.error else winner.values
         elif not self.error:
@@ -73,6 +79,11 @@ class PointSearch:
         return [plan_cell(one.cell.with_values(self.chosen), self._inputs) for one in self._cells]
 
     def settled_trials(self) -> list[tuple[TrialInfo, TrainingJob]]:
+        if self._settled is None:
+            self._settled = self._describe_settled()
+        return self._settled
+
+    def _describe_settled(self) -> list[tuple[TrialInfo, TrainingJob]]:
         search, found = self._search, []
         winner, metric = search.winner if self.chosen else None, search.settings.metric
         for trial in filter(search.is_settled, search.trials):
@@ -99,6 +110,7 @@ class PointSearch:
 
         assert self._first.search
         self._search, self._is_as_stored = Search(self._first.search, self._job_for), True
+        self._settled = None
 
     def _job_for(self, values: dict[str, Any]) -> TrainingJob:
         job = plan_cell(self._first.with_values(values), self._inputs).training
