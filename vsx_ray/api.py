@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vsx_ray.arguments import checked
-from vsx_ray.config.evaluation import ProtocolName, Reading
+from vsx_ray.config.evaluation import Order, ProtocolName, Reading
 from vsx_ray.config.load import adapter_overrides, load_sweep
 from vsx_ray.config.objectives import Objective
 from vsx_ray.config.section import Section
-from vsx_ray.prediction import Order
 from vsx_ray.storage import Location
 from vsx_ray.training import objectives
 from vsx_ray.training.objectives.scores import Scores, margins, neg_log_sigmoid

@@ -19,6 +19,7 @@ COMMANDS = [
     "build",
     "review",
     "ask",
+    "predict",
     "export",
     "report",
     "compare",

@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 from vsx_ray.commands.ask import Base, Options, PluginFiles, Protocol, SensorsFile
-from vsx_ray.config.evaluation import Reading
-from vsx_ray.prediction import Order
+from vsx_ray.config.evaluation import Order, Reading
 
 _AS_SCORED = "Instead of how the adapter was scored"
 

@@ -9,6 +9,7 @@ from vsx_ray.config.sources import DataSource
 from vsx_ray.config.tolerance import Tolerance
 
 ProtocolName = Literal["generate", "letter", "text"]
+Order = Literal["image_first", "text_first"]
 Reading = Literal["strict", "authors"]
 
 
@@ -34,7 +35,7 @@ class EvalSettings(Section):
     max_new_tokens: PositiveInt = 32
     blind: bool = False
     circular: bool = False
-    order: Literal["image_first", "text_first"] = "image_first"
+    order: Order = "image_first"
     reading: Reading = "strict"
     # Adapters that were trained elsewhere, each evaluated as a cell of that name.
     adapters: dict[Annotated[str, Field(min_length=1)], Annotated[str, Field(min_length=1)]] = {}

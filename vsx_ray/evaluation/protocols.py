@@ -27,6 +27,10 @@ class Request:
     # Whole answers end the turn and are scored per token. The others are a reply's first words.
     whole_answers: bool = False
 
+    @property
+    def continuations(self) -> Continuations:
+        return Continuations(self.prompt, self.candidates, self.whole_answers)
+
 
 class Reply(NamedTuple):
     id: str
@@ -161,7 +165,7 @@ def _request(item: Item, settings: EvalSettings, blank: Picture | None) -> Reque
 
 
 def _scores(model: Model, batch: Sequence[Request]) -> list[list[float]]:
-    found = model.likelihoods([Continuations(one.prompt, one.candidates, one.whole_answers) for one in batch])
+    found = model.likelihoods([one.continuations for one in batch])
     scores = [
         [logprob / tokens if request.whole_answers else logprob for logprob, tokens in likelihoods]
         for request, likelihoods in zip(batch, found, strict=True)

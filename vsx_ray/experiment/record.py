@@ -8,12 +8,15 @@ from typing import Any
 
 import pandas as pd
 
+from vsx_ray import progress
 from vsx_ray.config.objectives import ADAPTER, BASE
+from vsx_ray.errors import VsxError
 from vsx_ray.evaluation.grading import grade
 from vsx_ray.evaluation.layout import accuracy
 from vsx_ray.evaluation.protocols import Reply
 from vsx_ray.experiment.plan import CellPlan, Evaluation, Plan
 from vsx_ray.identity import cell_key
+from vsx_ray.prediction.card import update_card
 from vsx_ray.report.manifest import BenchmarkInfo, CellInfo, Manifest
 from vsx_ray.storage import Location
 from vsx_ray.versions import library_versions
@@ -44,6 +47,8 @@ class Record:
         self._cells = {info.cell: info for info in self.manifest.cells}
         self._predictions: dict[str, pd.DataFrame] = {}
         self._steps: dict[str, pd.DataFrame] = {}
+        # The cells that are done and have an adapter of their own training.
+        self._trained: dict[str, CellPlan] = {}
 
     def update(self, planned: CellPlan, error: str | None = None) -> CellInfo:
         """Describes one cell afresh from what is stored. With `error`, it has failed unless it is complete."""
@@ -53,6 +58,7 @@ class Record:
                 setattr(info, name, value)
         self._predictions.pop(info.cell, None)
         self._steps.pop(info.cell, None)
+        self._trained.pop(info.cell, None)
         # A cell that still has a search stands in for its winner.
         if not planned.cell.search:
             self._gather(planned, info)
@@ -73,6 +79,16 @@ class Record:
         self._write(folder / "predictions.parquet", self._predictions, ["cell", "benchmark"])
         self._write(folder / "steps.parquet", self._steps, ["cell"])
         self.manifest.write(folder)
+        for name in self._trained:
+            self.write_card(name)
+
+    def write_card(self, name: str) -> None:
+        """Brings the model card of a cell's adapter up to date. A card that cannot be written ends no sweep."""
+        if planned := self._trained.get(name):
+            try:
+                update_card(self.manifest, self._cells[name], planned.source, planned.replies.name)
+            except (VsxError, OSError) as error:
+                progress.say(f"The model card of {name} was not written: {error}")
 
     def _gather(self, planned: CellPlan, info: CellInfo) -> None:
         records = []
@@ -93,6 +109,8 @@ class Record:
                 return
             frames.append((evaluation, replies))
         info.status = "done"
+        if planned.training:
+            self._trained[info.cell] = planned
         info.eval_seconds = sum(record["seconds"] * share for record, share in stored.records)
         graded = {evaluation: self._graded(planned, evaluation, replies) for evaluation, replies in frames}
         self._predictions[info.cell] = pd.concat(graded.values(), ignore_index=True)

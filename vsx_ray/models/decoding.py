@@ -54,8 +54,11 @@ class Decoding:
         # For each pass, the hidden state of each prompt's last token.
         self._hidden: list[Tensor] = []
 
-    def read(self, one: DecoderPass, attends_to_cache: bool = False) -> None:
-        self._hidden.append(self._run(one, attends_to_cache))
+    def read(self, one: DecoderPass, attends_to_cache: bool = False, prompts: int | None = None) -> Tensor:
+        """The wanted tokens are the prompts' last. If only the first `prompts` are, it returns the others' states."""
+        hidden = self._run(one, attends_to_cache)
+        self._hidden.append(hidden[:prompts])
+        return hidden[len(self._hidden[-1]) :]
 
     def replies(
         self, openings: Sequence[Opening], max_new_tokens: int, stop_tokens: list[int]

@@ -1,5 +1,1 @@
 """Putting an adapter to use: its answers on new images, and its model card. Start reading at `predictor.py`."""
-
-from typing import Literal
-
-Order = Literal["image_first", "text_first"]

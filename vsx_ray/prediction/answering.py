@@ -144,11 +144,15 @@ class Answerer:
         """Together if it can. An image that the model cannot take, such as an overlong one, fails by itself."""
         entries = [entry for group in groups for entry in group]
         wanted = {key: one for entry in entries for key, one in entry.requests.items() if key not in replies}
-        keys = sorted(wanted, key=lambda key: wanted[key].max_new_tokens)
+        # Replies first, since the likelihoods of their prompts then come with them.
+        keys = sorted(wanted, key=lambda key: -wanted[key].max_new_tokens)
         model = self._model()
+        from vsx_ray.models.one_reading import OneReading
+
+        reading = OneReading(model, [one.continuations for one in wanted.values() if one.candidates])
         try:
             model.prepare(picture for request in wanted.values() for picture in request.prompt.pictures)
-            new = dict(zip(keys, answer(model, [wanted[key] for key in keys]), strict=True))
+            new = dict(zip(keys, answer(reading, [wanted[key] for key in keys]), strict=True))
         except (VsxError, ValueError) as error:
             if len(groups) == 1:
                 for entry in entries:

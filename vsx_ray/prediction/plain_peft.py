@@ -25,7 +25,9 @@ def plain_program(source: Source, text_first: bool, max_new_tokens: int, widened
         return None
     settings, skeleton = source.settings, load_skeleton(source)
     with suppress(OSError):  # the file is optional
-        skeleton.generation_config = GenerationConfig.from_pretrained(**source.pretrained)
+        skeleton.generation_config = GenerationConfig.from_pretrained(
+            source.name, revision=source.pretrained["revision"]
+        )
     processor, options = load_processor(source)
     family = source.family(skeleton, processor)
     chat, picture = Chat(family, options, None, settings.system_prompt), Picture(Location(""), Display(), "")

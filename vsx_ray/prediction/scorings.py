@@ -10,11 +10,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from vsx_ray.config.evaluation import BenchmarkSource, EvalSettings, ProtocolName, Reading
+from vsx_ray.config.evaluation import BenchmarkSource, EvalSettings, Order, ProtocolName, Reading
 from vsx_ray.config.keys import assigned
 from vsx_ray.config.objectives import ADAPTER
 from vsx_ray.errors import VsxError, some
-from vsx_ray.prediction import Order
 from vsx_ray.report.manifest import MANIFEST_FILE, CellInfo, Manifest
 from vsx_ray.storage import Location, identity
 
