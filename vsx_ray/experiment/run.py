@@ -12,9 +12,10 @@ from unittest.mock import patch
 from vsx_ray import progress
 from vsx_ray.cluster.connection import connected, preparing
 from vsx_ray.config.load import Sweep
-from vsx_ray.config.objectives import BASE
+from vsx_ray.config.objectives import ADAPTER, BASE
 from vsx_ray.errors import VsxError
 from vsx_ray.experiment.backlog import Backlog
+from vsx_ray.experiment.given_adapters import prepare_given_adapters
 from vsx_ray.experiment.observer import Observer
 from vsx_ray.experiment.plan import Plan
 from vsx_ray.experiment.preflight import check_all_rows, refuse_an_output_that_ray_deletes
@@ -82,6 +83,7 @@ def _complete(plan: Plan, record: Record, tracker: Tracker, announce: Callable[[
     try:
         if not backlog.is_done():
             check_all_rows(backlog.unfinished, plan.inputs)
+            prepare_given_adapters(backlog.unfinished)
             # Written first too, so that the files never describe an earlier run.
             record.write()
             build_report(plan.folder)
@@ -120,7 +122,7 @@ def apart_from_trained_sweep(sweep: Sweep) -> Sweep:
     """For `vsx eval`, whose bases alone must not replace the report and the runs of a sweep that trained."""
     folder = Location.of(sweep.file.output) / sweep.file.name
     if not (folder / MANIFEST_FILE).exists() or all(
-        one.objective == BASE for one in Manifest.read(folder).cells
+        one.objective in (BASE, ADAPTER) for one in Manifest.read(folder).cells
     ):
         return sweep
     name = f"{sweep.file.name}-eval"
