@@ -9,12 +9,14 @@ from typing import Any
 import ray
 
 from vsx_ray.cluster.actors import Actor, Actors, has_come
+from vsx_ray.cluster.joint_shards import joined
 from vsx_ray.cluster.scheduler import Pool, QueuedShards, WorkerKind
 from vsx_ray.cluster.shard_queue import ATTEMPTS, QueueStatus, ShardQueue
 from vsx_ray.cluster.sharding import EvaluationPool
 from vsx_ray.cluster.worker import RunContext, describe
 from vsx_ray.cluster.workload import ShardTask, Workload
 from vsx_ray.errors import VsxError
+from vsx_ray.evaluation.shards import Answerer
 
 # Each ticket is a block of Ray Data's. A pool that uses them all up is replaced.
 _MOST_TICKETS = 2000
@@ -33,7 +35,7 @@ class Evaluations:
         self._queue = actors.start(ShardQueue, actors.new_name()).handle
         self._status = QueueStatus()
         self._ids = itertools.count()
-        self._tasks: dict[int, tuple[WorkerKind, ShardTask]] = {}
+        self._tasks: dict[int, tuple[WorkerKind, list[ShardTask]]] = {}
         self._base_shards: Counter[WorkerKind] = Counter()
         # A task of each kind, for what all of that kind have in common.
         self._samples: dict[WorkerKind, ShardTask] = {}
@@ -47,18 +49,21 @@ class Evaluations:
         for name in [name for name, pool in self._pools.items() if has_come(pool.actor.run)]:
             self._note_end(name)
         if new := self._workload.take_shards():
-            self._queue.add.remote([self._entry(kind_of(task), task) for task in new])
+            entries = joined([(kind_of(task), task) for task in new])
+            self._queue.add.remote([self._entry(*entry) for entry in entries])
         if not self._tasks:
             return
         try:
             self._status = ray.get(self._queue.status.remote())
         except ray.exceptions.RayActorError as death:
             raise VsxError("The queue of shards was lost. Run the same command to continue.") from death
-        for task_id, error in self._status.ended:
-            kind, task = self._tasks.pop(task_id)
-            self._base_shards[kind] -= task.adapter is None
+        for task_id, outcome in self._status.ended:
+            kind, tasks = self._tasks.pop(task_id)
+            self._base_shards[kind] -= sum(task.adapter is None for task in tasks)
             self._lost_in_a_row = 0
-            self._workload.on_shard_end(task, error)
+            errors = outcome if isinstance(outcome, list) else [outcome] * len(tasks)
+            for task, error in zip(tasks, errors, strict=True):
+                self._workload.on_shard_end(task, error)
 
     def queued(self) -> dict[WorkerKind, QueuedShards]:
         return {
@@ -93,16 +98,18 @@ class Evaluations:
             self._queue.close.remote(name)
             (self._actors.release if name in self._status.working else self._actors.kill)(pool.actor)
 
-    def _entry(self, kind: WorkerKind, task: ShardTask) -> tuple[WorkerKind, int, Any]:
-        task_id = next(self._ids)
-        self._tasks[task_id], self._samples[kind] = (kind, task), task
-        self._base_shards[kind] += task.adapter is None
-        if task.shard.key not in self._shard_refs:
-            self._shard_refs[task.shard.key] = ray.put(task.shard)
+    def _entry(self, kind: WorkerKind, tasks: list[ShardTask]) -> tuple[WorkerKind, int, Any]:
+        task_id, first = next(self._ids), tasks[0]
+        self._tasks[task_id], self._samples[kind] = (kind, tasks), first
+        self._base_shards[kind] += sum(task.adapter is None for task in tasks)
+        if first.shard.key not in self._shard_refs:
+            self._shard_refs[first.shard.key] = ray.put(first.shard)
+        answerers = [Answerer(task.adapter, task.replies) for task in tasks]
+        together = first.joint_weights is not None
         return (
             kind,
             task_id,
-            (self._shard_refs[task.shard.key], task.adapter, task.replies, task.resources.pass_tokens),
+            (self._shard_refs[first.shard.key], answerers, together, first.resources.pass_tokens),
         )
 
     def _note_end(self, name: str) -> None:

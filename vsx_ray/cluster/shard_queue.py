@@ -7,12 +7,14 @@ from typing import Any
 
 # A lost worker costs a training or a shard one attempt.
 ATTEMPTS = 4
+# The error or None, for all the models that answered a shard or for each of them.
+Outcome = str | list[str | None] | None
 
 
 @dataclass(frozen=True)
 class QueueStatus:
-    # The ids that ended since the last status, each with its error or None.
-    ended: list[tuple[int, str | None]] = field(default_factory=list)
+    # The ids that ended since the last status, each with its outcome.
+    ended: list[tuple[int, Outcome]] = field(default_factory=list)
     # By kind of worker.
     queued: dict[Any, int] = field(default_factory=dict)
     # By pool: its actors that have been placed, and the shards that they are answering.
@@ -32,7 +34,7 @@ class ShardQueue:
         self._placed: Counter[str] = Counter()
         self._working: set[str] = set()
         self._closed: set[str] = set()
-        self._ended: list[tuple[int, str | None]] = []
+        self._ended: list[tuple[int, Outcome]] = []
 
     def add(self, tasks: Iterable[tuple[Hashable, int, Any]]) -> None:
         for kind, task_id, task in tasks:
@@ -51,9 +53,9 @@ class ShardQueue:
         self._taken[pool, ticket] = (kind, task_id, task)
         return task
 
-    def finish(self, pool: str, ticket: int, error: str | None) -> None:
+    def finish(self, pool: str, ticket: int, outcome: Outcome) -> None:
         if taken := self._taken.pop((pool, ticket), None):
-            self._ended.append((taken[1], error))
+            self._ended.append((taken[1], outcome))
 
     def close(self, pool: str) -> None:
         """The pool gets no more shards, and those that it held wait again."""

@@ -8,8 +8,9 @@ import ray
 
 from vsx_ray.cluster import worker
 from vsx_ray.cluster.scheduler import WorkerKind
+from vsx_ray.cluster.shard_queue import Outcome
+from vsx_ray.evaluation.shards import Answerer
 from vsx_ray.models.source import Source
-from vsx_ray.storage import Location
 
 if TYPE_CHECKING:
     from vsx_ray.models.local import LocalModel
@@ -44,20 +45,19 @@ class _Evaluator:
         return row
 
     def _answer(
-        self, shard_ref: Any, adapter: Location | None, replies: Location, tokens: int | None
-    ) -> str | None:
+        self, shard_ref: Any, answerers: list[Answerer], together: bool, tokens: int | None
+    ) -> Outcome:
         model, shard = self._model, ray.get(shard_ref)
         try:
             if isinstance(model, Exception):
                 raise model
-            model.use_adapter(adapter)
             model.pass_tokens = tokens or model.default_pass_tokens
-            model.prepare(picture for request in shard.requests for picture in request.prompt.pictures)
-            shard.run(model, replies)
+            errors = shard.run_each(model, answerers, together)
         except Exception as error:
-            logging.getLogger(__name__).exception("A shard failed")
-            return worker.describe(error)
-        return None
+            errors = [error] * len(answerers)
+        for failure in filter(None, dict.fromkeys(errors)):
+            logging.getLogger(__name__).error("A shard failed", exc_info=failure)
+        return [None if error is None else worker.describe(error) for error in errors]
 
 
 class EvaluationPool:

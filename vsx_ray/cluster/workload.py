@@ -21,6 +21,9 @@ class ShardTask:
     adapter: Location | None
     shard: Shard
     replies: Location
+    # For the base and for adapters that start after the image, which can answer a shard together: how many
+    # LoRA weights this one has.
+    joint_weights: int | None = None
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,29 @@
 
 import itertools
 import time
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from vsx_ray.evaluation.protocols import Request, answer
+from vsx_ray.evaluation.protocols import Reply, Request, answer
 from vsx_ray.identity import request_key, shard_key
 from vsx_ray.models.interface import Model
 from vsx_ray.storage import Location
 from vsx_ray.versions import library_versions
 
+if TYPE_CHECKING:
+    from vsx_ray.models.local import LocalModel
+
 _SMALLEST, _LARGEST, _WANTED = 24, 256, 16
+
+
+class Answerer(NamedTuple):
+    """The base or one adapter, and the folder of its replies."""
+
+    adapter: Location | None
+    replies: Location
 
 
 @dataclass(frozen=True)
@@ -54,7 +65,49 @@ class Shard:
             return
         started = time.perf_counter()
         replies = answer(model, self.requests)
-        record: dict[str, Any] = {"replies": replies, "seconds": time.perf_counter() - started}
+        self._store_replies(model, folder, replies, time.perf_counter() - started)
+
+    def run_each(
+        self, model: "LocalModel", answerers: Sequence[Answerer], together: bool
+    ) -> list[Exception | None]:
+        """What each one failed with. With `together`, they share one reading of each picture.
+
+        That is for the base and for adapters that start after the image. It gives each the same replies
+        whichever others there are.
+        """
+        from vsx_ray.models.together import Together
+
+        errors: dict[Answerer, Exception] = {}
+
+        @contextmanager
+        def failing_alone(one: Answerer) -> Iterator[None]:
+            try:
+                yield
+            except Exception as error:
+                errors[one] = error
+
+        pictures = [picture for request in self.requests for picture in request.prompt.pictures]
+        waiting, members = [one for one in answerers if not self.stored(one.replies)], {}
+        if together and waiting:
+            group = Together(model, [one.adapter for one in answerers])
+            for one in waiting:
+                with failing_alone(one):
+                    members[one] = group.join(one.adapter)
+            model.detach()
+            model.prepare(pictures)
+        for one in [one for one in waiting if one not in errors]:
+            with failing_alone(one):
+                if member := members.get(one):
+                    replies = answer(member, self.requests)
+                    self._store_replies(model, one.replies, replies, member.seconds)
+                else:
+                    model.use_adapter(one.adapter)
+                    model.prepare(pictures)
+                    self.run(model, one.replies)
+        return [errors.get(one) for one in answerers]
+
+    def _store_replies(self, model: Model, folder: Location, replies: list[Reply], seconds: float) -> None:
+        record: dict[str, Any] = {"replies": replies, "seconds": seconds}
         # What a served model runs on is not known.
         if device := getattr(model, "arithmetic", None):
             plain_reason = getattr(model, "plain_reason", None)

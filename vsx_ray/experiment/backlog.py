@@ -1,7 +1,8 @@
 """What is left of a plan, and what each finished piece of it makes ready.
 
 A searched cell waits for its point's winner, a cell for its training, and a trained cell for its shards. Cells that
-share a training or a shard share its entry here.
+share a training or a shard share its entry here. The shards of the base and of adapters that start after the
+image wait for each other, since a worker then reads each picture once for all of them.
 """
 
 from collections import defaultdict
@@ -11,6 +12,7 @@ from vsx_ray.data.record import Picture
 from vsx_ray.experiment.observer import Observer
 from vsx_ray.experiment.plan import CellPlan, Plan
 from vsx_ray.experiment.searches import PointSearch, searches_of
+from vsx_ray.models.footprint import CELLS_TOGETHER
 from vsx_ray.storage import Location
 from vsx_ray.training.job import TrainingJob
 
@@ -27,6 +29,8 @@ class Backlog:
         self._shards_left: dict[str, int] = {}
         self._errors: dict[str, str] = {}
         self._ready: list[ShardTask] = []
+        # Shards that wait for other cells of their model, which the key names.
+        self._held: dict[str, list[ShardTask]] = defaultdict(list)
         self._unfinished = {one.cell.name: one for one in plan.cells}
         self._wanted: list[TrainingJob] | None = None
         # Bases first: the queue of shards keeps this order.
@@ -78,6 +82,7 @@ class Backlog:
         return bool(self._searches)
 
     def take_shards(self, served: bool = False) -> list[ShardTask]:
+        self._release_held()
         taken = [task for task in self._ready if task.source.is_local != served]
         self._ready = [task for task in self._ready if task.source.is_local == served]
         return taken
@@ -116,6 +121,19 @@ class Backlog:
             if not self._shards_left[name]:
                 self._end(one, None)
 
+    def _release_held(self) -> None:
+        """A cell that fails is no longer unfinished, so nothing waits for it."""
+        if not self._held:
+            return
+        awaited = {
+            one.source.settings.model_dump_json()
+            for name, one in self._unfinished.items()
+            if name not in self._shards_left and _starts_after_image(one)
+        }
+        for model, tasks in list(self._held.items()):
+            if model not in awaited or len({task.replies for task in tasks}) >= CELLS_TOGETHER:
+                self._ready += self._held.pop(model)
+
     def _searches_with(self, job: TrainingJob) -> list[PointSearch]:
         return [search for search in self._searches if search.has(job)]
 
@@ -140,12 +158,16 @@ class Backlog:
             self._observer.expect_training(one)
             return
         adapter = one.adapter
-        missing, new = one.missing_shards(), []
+        missing, weights, new = one.missing_shards(), _joint_weights(one), []
         for shard in missing:
             if (one.replies, shard.key) not in self._cells_of_shard:
-                new.append(ShardTask(one.source, one.cell.resources, adapter, shard, one.replies))
+                new.append(ShardTask(one.source, one.cell.resources, adapter, shard, one.replies, weights))
             self._cells_of_shard.setdefault((one.replies, shard.key), []).append(one)
-        self._ready += new
+        # One of a base's shards goes ahead, so that a fault in evaluation shows before the training is paid for.
+        ahead = len(new) if weights is None else int(not weights)
+        self._ready += new[:ahead]
+        if new[ahead:]:
+            self._held[one.source.settings.model_dump_json()] += new[ahead:]
         self._shards_left[one.cell.name] = len(missing)
         self._observer.expect_shards(one, new)
         if not missing:
@@ -157,3 +179,13 @@ class Backlog:
             self._observer.on_failure(one, error)
         del self._unfinished[one.cell.name]
         self._observer.on_cell_end(one, self._errors.get(one.cell.name))
+
+
+def _starts_after_image(one: CellPlan) -> bool:
+    return bool(one.cell.recipe and one.cell.recipe.train.lora_tokens == "after_image")
+
+
+def _joint_weights(one: CellPlan) -> int | None:
+    if one.cell.recipe and _starts_after_image(one):
+        return one.source.architecture.language.lora_weights(one.cell.recipe.train.lora_rank)
+    return 0 if one.source.is_local and one.adapter is None else None

@@ -18,6 +18,11 @@ EVALUATION_PASS_TOKENS = {device: 2 * tokens for device, tokens in PASS_TOKENS.i
 PASSES_DECODED_TOGETHER = 8
 # The share of the host's memory in which a worker keeps the keys and values of training images.
 PREFIX_CACHE = {"cpu": 0.1, "cuda": 0.25}
+# The LoRA weights that a worker keeps in the host's memory, of adapters that it evaluates together. At rank 64,
+# Qwen2-VL-7B's are 161 million each, so a GPU's worker takes twelve, in 3.9 GB.
+PARKED_WEIGHTS = {"cpu": 400_000_000, "cuda": 2_000_000_000}
+# Cells that wait to be evaluated together. With more, the pictures are too small a share of the work to wait for.
+CELLS_TOGETHER = 32
 # Rows of logits held at once: 512 are 0.3 GB with Qwen's vocabulary.
 VOCABULARY_ROWS = 512
 # Queries in a tile of attention.
@@ -227,7 +232,13 @@ def worker_bytes(
     planned = next((peak for peak in peaks if peak <= usable), peaks[-1])
     if train and train.lora_tokens == "after_image" and device == "cpu":
         # The cache takes only what is free, so it never decides whether a worker fits.
-        planned = max(planned, min(planned + PREFIX_CACHE[device] * usable, usable))
+        parked = min(
+            CELLS_TOGETHER * footprint.model.language.lora_weights(train.lora_rank), PARKED_WEIGHTS[device]
+        )
+        evaluating = (
+            worker_bytes(source, None, pass_tokens, device, memory, span) + parked * footprint.computed
+        )
+        planned = max(planned, min(max(planned + PREFIX_CACHE[device] * usable, evaluating), usable))
     return planned
 
 
