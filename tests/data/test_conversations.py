@@ -163,6 +163,10 @@ def test_a_question_files_columns_of_the_same_names_stay_unused(save, image_stor
     assert (shown(findings.questions), findings.extras) == ([[0, "What?", "A rib."]], [other])
 
 
+def test_an_empty_list_of_boxes_is_an_answer(read):
+    assert shown(read({"image": A, "instruction": "Boxes?", "output": "[]"})) == [[0, "Boxes?", "[]"]]
+
+
 def test_repeated_ids_are_told_apart(read):
     rows = [ONE_QUESTION["llava"] | {"id": name} for name in ("a", "a#2", "a", "a")]
     assert [one.id for one in read(*rows)] == ["a", "a#2", "a#3", "a#4"]
@@ -210,12 +214,12 @@ def test_images_in_another_folder(read, folder):
 
 def test_text_only_rows_are_left_out_only_on_request_and_are_counted(save, image_store):
     late = {"images": [A], "messages": openai("Hello.", "Hello!", "<image>What?", "A gun.")}
-    file = save({"conversations": sharegpt("Hi.", "Hi!")}, late)
+    file = save({"conversations": sharegpt("Hi.", "<s>Hi!")}, late)
     with pytest.raises(VsxError, match=r"row 1: it has no image.*text_only: skip"):
         read_questions(DataSource(data=file, sensor="xray"), image_store)
     findings = inspect_questions(DataSource(data=file, sensor="xray", text_only="skip"), image_store)
     assert shown(findings.questions) == [["Hello.", Message("assistant", "Hello!"), 0, "What?", "A gun."]]
-    assert "2 answers with no image" in findings.notes[0]
+    assert [note[-12:] for note in findings.notes] == ["left out: 1.", " history: 1."]
 
 
 TALK = sharegpt("<image>What?", "A gun.")
@@ -238,6 +242,7 @@ REFUSED = [
     ({"conversations": TALK, "images": []}, "image is missing"),
     ({"conversations": TALK, "images": f"{A}, {B}"}, "commas or semicolons"),
     ({"messages": openai("What?", "A gun."), "images": [A] * 33}, "33 images; the limit is 32"),
+    ({"chosen": "It is a gun.", "rejected": "It is a key."}, "it has no prompt"),
     ({"prompt": "What?", "chosen": "A gun."}, "rejected is missing"),
     ({"prompt": "What?", "chosen": "A gun.", "rejected": "a gun"}, "equals the right one"),
     ({"chosen": openai("Who?", "Ann."), "rejected": openai("Why?", "Bo.")}, "must be the same but for"),

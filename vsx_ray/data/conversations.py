@@ -32,7 +32,10 @@ COLUMNS = {
     "label": ("kto_tag", "label"),
 }
 _ROLES = {"human": "user", "user": "user", "gpt": "assistant", "assistant": "assistant", "system": "system"}
+_ROLES |= {"developer": "system"}
+_ANSWERS = ("completion", "output", "chosen", "rejected")
 _TOOL_ROLES = ("tool", "function", "function_call", "observation")
+_MEDIA = re.compile(r"""<(?:image|video|audio)>|type\\?["']: ?\\?["'](?:image|video|audio)""")
 _WRITTEN_MESSAGES = re.compile(r"""\s*\[?\s*\{\s*["'](?:role|content|from|value)["']\s*:""")
 
 
@@ -83,20 +86,29 @@ class Conversation:
 
 def conversation_columns(values: Mapping[str, Any], info: DatasetInfo | None) -> dict[str, str]:
     """The filled column of each field. Empty unless the row is a conversation, an instruction or a pair."""
-    filled = {fold(name): name for name, value in values.items() if not is_blank(value)}
-    found = {
-        name: column
-        for name, choices in COLUMNS.items()
-        if (column := next((filled[fold(choice)] for choice in choices if fold(choice) in filled), None))
-    }
+
+    def is_filled(name: str, column: str) -> bool:
+        # An answer may be the text `[]`, for no boxes.
+        return not is_blank(values.get(column)) or (name in _ANSWERS and values.get(column) == "[]")
+
+    spelling = {fold(column): column for column in values}
+    found: dict[str, str] = {}
+    for name, choices in COLUMNS.items():
+        present = [spelling[fold(choice)] for choice in choices if fold(choice) in spelling]
+        found |= {name: column for column in reversed(present) if is_filled(name, column)}
     if info:
         # LLaMA-Factory reads no text from a column that the entry leaves out.
         found = {name: column for name, column in found.items() if name in ("images", "image")}
-        found |= {name: column for name, column in info.columns().items() if not is_blank(values.get(column))}
+        found |= {name: column for name, column in info.columns().items() if is_filled(name, column)}
         return found
     if "instruction" not in found:
         found = {name: column for name, column in found.items() if name not in ("input", "history")}
     return found if found.keys() & {"messages", "chosen", "rejected", "completion", "instruction"} else {}
+
+
+def is_text_only(cells: Mapping[str, Any]) -> bool:
+    """Decided before the row is read, so that one which is left out need not be sound."""
+    return cells.keys().isdisjoint(("image", "images", "videos", "audios")) and not _MEDIA.search(repr(cells))
 
 
 def read_conversation(cells: Mapping[str, Any], info: DatasetInfo | None) -> Conversation:
@@ -143,6 +155,8 @@ class _Reader:
         chosen, rejected = (self._cell(cells, name, "assistant") for name in ("chosen", "rejected"))
         if chosen[:-1] != rejected[:-1] or rejected[-1].role != "assistant":
             raise VsxError("chosen and rejected must be the same but for the assistant's last turn")
+        if not prompt and chosen[0].role == "assistant":
+            raise VsxError("it has no prompt. Give the question apart from `chosen` and `rejected`")
         # TRL's implicit prompt: both hold the whole conversation.
         earlier = chosen[:-1] if chosen[0].role != "assistant" else prompt + chosen[:-1]
         return [*_unlearnt(earlier), chosen[-1]._replace(is_answer=True)], [rejected[-1].text]

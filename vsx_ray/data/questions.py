@@ -21,12 +21,19 @@ from vsx_ray.data.cells import (
     whole_numbers_alike,
 )
 from vsx_ray.data.columns import COLUMNS, Columns, match_columns
-from vsx_ray.data.conversations import Conversation, Exchange, Said, conversation_columns, read_conversation
+from vsx_ray.data.conversations import (
+    Conversation,
+    Exchange,
+    Said,
+    conversation_columns,
+    is_text_only,
+    read_conversation,
+)
 from vsx_ray.data.dataset_info import DatasetInfo, dataset_info
 from vsx_ray.data.image_store import ImageStore
 from vsx_ray.data.limits import MAX_IMAGES, MAX_NEGATIVES
 from vsx_ray.data.names import fold
-from vsx_ray.data.record import IMAGE_MARK, NO_TASK, Picture, Question, joined_sensor
+from vsx_ray.data.record import NO_TASK, Picture, Question, joined_sensor
 from vsx_ray.data.sensors import Sensors
 from vsx_ray.data.tables import TableRow, rows
 from vsx_ray.data.tasks import task_name
@@ -140,7 +147,7 @@ class _RowReader:
         self._uses_of_id: Counter[str] = Counter()
         self._first_spelling: dict[tuple[str, str], str] = {}
         self._infos: dict[Location, DatasetInfo] = {}
-        self._count = self._without_image = 0
+        self._count = self._text_only = self._before_image = 0
         # The sensors that rows name themselves, while the source's has served for none.
         self._own_sensors: set[str] | None = set()
 
@@ -159,24 +166,22 @@ class _RowReader:
         if (columns := attempt(lambda: self._columns(tuple(row.values)))) is None:
             return nothing
         cells = {name: row.values[column] for name, column in columns.of_field.items()}
-        is_plain = not any(is_blank(cells.get(name)) for name in ("question", "answer"))
+        is_plain = not any(is_empty(cells.get(name)) for name in ("question", "answer"))
         info = None if is_plain and "sensor" in cells else self._info(row.file)
         spoken = conversation_columns(row.values, info) if info or not is_plain else {}
         if spoken:
             self._findings.has_conversations = True
             self._infos |= {info.file: info} if info else {}
-            talk = attempt(lambda: read_conversation({k: row.values[c] for k, c in spoken.items()}, info))
+            talk = attempt(lambda: self._conversation({key: row.values[spoken[key]] for key in spoken}, info))
         else:
             attempt(columns.check_whole)
             talk = None if len(problems) > problems_before else _plain_conversation(cells, attempt)
-        if talk is None:
-            return nothing
-        exchanges = (
-            attempt(lambda: list(talk.exchanges())) if talk.images else self._no_image(talk, spoken, row)
-        )
-        if not talk.images:
+        if talk and not talk.images:
+            problems.add(row.file, "image is missing", row.number)
+        if not (talk and talk.images):
             return nothing
 
+        exchanges = attempt(lambda: list(talk.exchanges()))
         sensors = attempt(lambda: self._sensors_of(cells.get("sensor"), len(talk.images)))
         images = attempt(lambda: self._images(talk.images, row.file, info))
         name = attempt(lambda: self._id(cells.get("id"), row, may_repeat=bool(spoken)))
@@ -193,7 +198,7 @@ class _RowReader:
             if exchange.images:
                 fields.append((exchange.images, {"id": f"{name}{turn}", "task": task, **(own or {})}))
             else:
-                self._without_image += 1
+                self._before_image += 1
         if exchanges and not fields:
             problems.add(row.file, "all its answers come before its first image", row.number)
         draft = _Draft(
@@ -208,9 +213,12 @@ class _RowReader:
 
     def finish(self) -> None:
         source, notes = self._source, self._findings.notes
-        if self._without_image:
+        if self._text_only:
+            notes.append(f"{source}: rows that have no image and are left out: {self._text_only:,}.")
+        if self._before_image:
             notes.append(
-                f"{source}: {self._without_image:,} answers with no image before them are neither trained on nor asked."
+                f"{source}: answers that come before their conversation's first image, and so serve only as "
+                f"history: {self._before_image:,}."
             )
         for file, info in self._infos.items():
             if info.entry.num_samples:
@@ -225,14 +233,13 @@ class _RowReader:
                     f"({', '.join(sorted(self._own_sensors))})."
                 )
 
-    def _no_image(self, talk: Conversation, spoken: dict[str, str], row: TableRow) -> None:
-        cause = "image is missing"
-        if spoken and not any(IMAGE_MARK in turn.text for turn in talk.turns):
-            if self._source.text_only == "skip":
-                self._without_image += sum(turn.is_answer for turn in talk.turns)
-                return
-            cause = "it has no image. To leave such rows out, give the source `text_only: skip`"
-        self._findings.problems.add(row.file, cause, row.number)
+    def _conversation(self, cells: dict[str, Any], info: DatasetInfo | None) -> Conversation | None:
+        if not is_text_only(cells):
+            return read_conversation(cells, info)
+        if self._source.text_only == "refuse":
+            raise VsxError("it has no image. To leave such rows out, give the source `text_only: skip`")
+        self._text_only += 1
+        return None
 
     def _extras(self, row: TableRow, columns: Columns, spoken: dict[str, str]) -> dict[str, Any]:
         used = {*columns.of_field.values(), *columns.numbered_negatives, *spoken.values()}
