@@ -95,7 +95,8 @@ def conversation_columns(values: Mapping[str, Any], info: DatasetInfo | None) ->
     found: dict[str, str] = {}
     for name, choices in COLUMNS.items():
         present = [spelling[fold(choice)] for choice in choices if fold(choice) in spelling]
-        found |= {name: column for column in reversed(present) if is_filled(name, column)}
+        if filled := [column for column in present if is_filled(name, column)]:
+            found[name] = filled[0]
     if info:
         # LLaMA-Factory reads no text from a column that the entry leaves out.
         found = {name: column for name, column in found.items() if name in ("images", "image")}
@@ -133,7 +134,7 @@ def read_conversation(cells: Mapping[str, Any], info: DatasetInfo | None) -> Con
 class _Reader:
     def __init__(self, info: DatasetInfo | None) -> None:
         def tags(name: str, *usual: str) -> list[str]:
-            return [*filter(None, [info and info.tag(name)]), *usual]
+            return [*filter(None, [info.tag(name) if info else None]), *usual]
 
         self._role_keys = tags("role", "role", "from")
         self._content_keys = tags("content", "content", "value")
