@@ -1,3 +1,4 @@
+import json
 import shutil
 from itertools import cycle
 from pathlib import Path
@@ -84,6 +85,16 @@ def test_a_rerun_is_the_same_and_a_different_build_overwrites_only_when_told(ima
     output = build(images, "--overwrite", "--test-share", 0)
     assert not (output / "test.jsonl").exists()
     assert not (output / "sweep.yaml").exists()
+
+
+def test_a_rerun_adds_boxes_to_a_set_without_them(images):
+    output = build(images)
+    first = built(output)
+    assert any("labelled_boxes" in row for row in first)
+    for file in output.glob("*.jsonl"):
+        rows = [{name: row[name] for name in row if name != "labelled_boxes"} for row in records(file)]
+        file.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    assert built(build(images)) == first
 
 
 def test_a_new_sensor_goes_from_raw_arrays_to_a_sweep_file(tmp_path):

@@ -81,8 +81,11 @@ def test_build_asks_no_position_of_turned_images_until_told(tmp_path):
     (tmp_path / "labels.json").write_text(json.dumps(labels))
     command = ("build", tmp_path, "--sensor", "rgb", "--test-share", 0, "-k", 1, "-o", tmp_path / "out")
     assert "--box-frame stored" in vsx(*command)
-    assert "position" not in {row["task"] for row in built(tmp_path / "out")}
+    assert all(row["task"] != "position" and "labelled_boxes" not in row for row in built(tmp_path / "out"))
     assert "--box-frame" not in vsx(*command, "--box-frame", "stored", "--overwrite")
     quarters = [row for row in built(tmp_path / "out") if "quarter" in row["question"]]
     assert quarters
     assert all(row["answer"] == f"The {Path(row['image']).stem[2:]}." for row in quarters)
+    for row in built(tmp_path / "out"):
+        (box,), (x, y) = row["labelled_boxes"], corners[Path(row["image"]).stem[2:]]
+        assert np.multiply(box["edges"], (96, 72, 96, 72)) == pytest.approx([x, y, x + 10, y + 10], abs=0.01)

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from vsx_ray.build.box_column import BOX_COLUMN, box_cell
 from vsx_ray.build.draft import Draft
 from vsx_ray.errors import VsxError
 from vsx_ray.identity import question_key
@@ -18,7 +20,7 @@ def question_lines(drafts: Sequence[Draft], sensor: str, folder: Path) -> bytes:
     lines = []
     for draft in drafts:
         content = question_key(draft.frame.picture, draft.question, draft.answer, draft.negatives)
-        record = {
+        record: dict[str, object] = {
             "id": f"{sensor}-{draft.task}-{content}",
             "image": Path(os.path.relpath(draft.frame.path, folder)).as_posix(),
             "sensor": sensor,
@@ -27,7 +29,12 @@ def question_lines(drafts: Sequence[Draft], sensor: str, folder: Path) -> bytes:
             "answer": draft.answer,
             "negatives": draft.negatives,
             "made_by": draft.made_by,
-        } | ({"strategy": draft.strategy} if draft.strategy else {})
+        }
+        if draft.strategy:
+            record["strategy"] = draft.strategy
+        # A box that may lie elsewhere would mislead a reviewer.
+        if (evidence := draft.frame.evidence) and evidence.boxes and evidence.is_placed:
+            record[BOX_COLUMN] = box_cell(evidence.boxes)
         lines.append(json.dumps(record).encode() + b"\n")
     return b"".join(lines)
 
@@ -35,7 +42,12 @@ def question_lines(drafts: Sequence[Draft], sensor: str, folder: Path) -> bytes:
 def save(folder: Path, contents: Mapping[str, bytes], overwrite: bool) -> None:
     """Write a build's files. An earlier split must not stay beside a new one, whose images it may share."""
     files = {name: Location.of(folder / name) for name in OWN_FILES}
-    changed = [name for name, file in files.items() if file.exists() and file.read() != contents.get(name)]
+    changed = [
+        name
+        for name, file in files.items()
+        if file.exists()
+        and (name not in contents or _without_boxes(file.read()) != _without_boxes(contents[name]))
+    ]
     if changed and not overwrite:
         raise VsxError(
             f"{folder} already holds a different {' and '.join(changed)}. "
@@ -45,6 +57,11 @@ def save(folder: Path, contents: Mapping[str, bytes], overwrite: bool) -> None:
         files[name].delete()
     for name, content in contents.items():
         files[name].write(content)
+
+
+def _without_boxes(content: bytes) -> bytes:
+    """Boxes, the last column, change no question, so a build may bring them up to date unasked."""
+    return re.sub(rf'(?m), "{BOX_COLUMN}": \[.*\]}}$'.encode(), b"}", content)
 
 
 def blind_ceiling(drafts: Sequence[Draft]) -> float:
