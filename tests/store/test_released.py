@@ -1,16 +1,11 @@
 """An output made by the released commit reopens whole: nothing is trained or asked again."""
 
-import io
-import shutil
-import subprocess
-import tarfile
-
 import pandas as pd
 import pytest
 
+from tests.released import released_code  # noqa: F401
 from tests.sweeps.harness import ROOT, Site, cell_runs, write_sweep
 
-RELEASED = "c854356"
 PLUGIN = """
 from helper import MARGIN
 from vsx_ray.api import Objective, margins, register_objective
@@ -22,25 +17,13 @@ register_objective(Objective("hinge", hinge))
 """
 
 
-@pytest.fixture
-def released_code(tmp_path):
-    archive = shutil.which("git") and subprocess.run(
-        ["git", "archive", RELEASED, "vsx_ray"], cwd=ROOT, capture_output=True
-    )
-    if not archive or archive.returncode:
-        pytest.skip(f"needs git and the history back to {RELEASED}")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(tmp_path / "released", filter="data")
-    return tmp_path / "released"
-
-
 def stamps(output):
     files = (path for folder in ("cells", "evaluations") for path in (output / folder).rglob("*"))
     return {path: path.stat().st_ctime_ns for path in files if path.is_file()}
 
 
 @pytest.mark.slow
-def test_a_released_output_reopens_whole(released_code, tiny_model):
+def test_a_released_output_reopens_whole(released_code, tiny_model):  # noqa: F811
     with Site() as site:
         project, output = site.folder / "project", site.folder / "out"
         file = write_sweep(

@@ -1,11 +1,12 @@
 """Work saved one entry at a time, so that an interruption loses at most the entry in progress."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from vsx_ray.errors import VsxError
+from vsx_ray.storage import Location
 
 JOURNAL_VERSION = 1
 
@@ -16,7 +17,15 @@ def append(file: Path, entry: dict[str, Any]) -> None:
         stream.seek(max(stream.tell() - 1, 0))
         if stream.read(1) not in (b"", b"\n"):
             _end_last_line(stream)
-        stream.write(json.dumps({"format_version": JOURNAL_VERSION, **entry}).encode() + b"\n")
+        stream.write(_line(entry))
+
+
+def rewrite(file: Path, kept: Iterable[dict[str, Any]]) -> None:
+    Location.of(file).write(b"".join(map(_line, kept)))
+
+
+def _line(entry: dict[str, Any]) -> bytes:
+    return json.dumps({"format_version": JOURNAL_VERSION, **entry}).encode() + b"\n"
 
 
 def _end_last_line(stream: BinaryIO) -> None:

@@ -73,6 +73,10 @@ def arranged(
     return tuple(parts)
 
 
+def with_roles(turns: Sequence[Turn]) -> list[tuple[str, str]]:
+    return [(turn.role, turn.text) if isinstance(turn, Message) else ("user", turn) for turn in turns]
+
+
 def joined_key(pictures: Iterable[Picture]) -> str:
     """Names pictures that are shown together. That of one picture is its own key."""
     return "+".join(picture.key for picture in pictures)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from vsx_ray.config.evaluation import EvalSettings, Reading
 from vsx_ray.data.cells import well_formed
+from vsx_ray.data.record import with_roles
 from vsx_ray.errors import VsxError, some
 from vsx_ray.evaluation.benchmark import Benchmark
 from vsx_ray.evaluation.item import Item
@@ -90,9 +91,7 @@ def _record(layout: Layout, item: Item, reply: str, predicted: str | None, corre
     is_open, choices, answer = item.kind == "open", item.choices, item.answer
     several = item.pictures if len(item.pictures) > 1 else ()
     pictures = [[one.key, one.file.uri, one.display.model_dump_json()] for one in several]
-    history = [
-        ["user", turn] if isinstance(turn, str) else [turn.role, turn.text] for turn in item.history or ()
-    ]
+    history = with_roles(item.history or ())
     picture = item.pictures[0] if item.pictures else None
     record = {
         "id": item.id,

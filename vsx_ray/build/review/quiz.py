@@ -2,11 +2,14 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from vsx_ray.build import journal
 from vsx_ray.config.evaluation import BenchmarkSource, EvalSettings
+from vsx_ray.data.cells import text_of
 from vsx_ray.data.image_store import ImageStore
-from vsx_ray.errors import VsxError, some
+from vsx_ray.data.record import with_roles
+from vsx_ray.errors import VsxError
 from vsx_ray.evaluation.benchmark import load_benchmark
 from vsx_ray.evaluation.grading import grade_texts
 from vsx_ray.evaluation.item import Item
@@ -17,7 +20,8 @@ from vsx_ray.storage import identity
 
 
 def _mark(item: Item) -> str:
-    return quiz_key(item.id, item.prompt, item.answers, item.pictures)
+    earlier = [": ".join(turn) for turn in with_roles(item.history or ())]
+    return quiz_key(item.id, "\n".join([*earlier, item.prompt]), item.answers, item.pictures)
 
 
 class Quiz:
@@ -26,13 +30,11 @@ class Quiz:
     def __init__(self, source: BenchmarkSource, image_store: ImageStore, file: Path) -> None:
         benchmark = load_benchmark("quiz", source, image_store)
         items = passes(benchmark, EvalSettings(benchmarks={"quiz": source}))
-        if unfit := [item.id for item in items if not item.choices]:
-            raise VsxError(f"A quiz needs options, and these questions are open: {some(unfit)}.")
         self.layout, self.file = named_layout(benchmark.layout), file
         # Mixed, so that one question about an image does not prepare the next.
         self.items = sorted(items, key=lambda item: identity(item.id))
-        answered = {entry["mark"] for entry in journal.entries(file)}
-        if answered - set(map(_mark, items)):
+        answered = _first_answers(file)
+        if answered.keys() - set(map(_mark, items)):
             raise VsxError(
                 f"{file} answers other questions than these: the file, --sensors or --sample has changed. "
                 "Restore that, or start afresh with another --reviewer or --folder."
@@ -45,9 +47,24 @@ class Quiz:
     def current(self) -> Item | None:
         return self._open[-1] if self._open else None
 
-    def answer(self, item: Item, label: str) -> None:
-        """A first answer stands, even if another tab still shows the question."""
+    def answer(self, item: Item, reply: str) -> None:
+        """`reply` is an option's label or, where there are none, free text. A first answer stands."""
+        if item.choices and reply not in item.choices:
+            raise VsxError(f"{reply} is not one of the options")
+        reply = text_of(reply, "the answer")
         if item is self.current():
-            row = json.loads(grade_texts(self.layout, [(item, label)], "strict").iloc[0].to_json())
+            row = json.loads(grade_texts(self.layout, [(item, reply)], "strict").iloc[0].to_json())
             journal.append(self.file, row | {"mark": _mark(item)})
             self._open.pop()
+
+
+def _first_answers(file: Path) -> dict[str, dict[str, Any]]:
+    """A file with a question answered twice cannot be scored, so later answers move to a hidden one."""
+    entries = list(journal.entries(file))
+    first: dict[str, dict[str, Any]] = {}
+    for entry in entries:
+        if first.setdefault(entry["mark"], entry) is not entry:
+            journal.append(file.with_name(f".{file.stem}.repeats"), entry)
+    if len(first) < len(entries):
+        journal.rewrite(file, first.values())
+    return first
