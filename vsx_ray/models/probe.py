@@ -17,6 +17,7 @@ from transformers import PreTrainedModel
 
 from vsx_ray.config.sensors import Display
 from vsx_ray.data.record import Picture
+from vsx_ray.models.after_image import AfterImagePath
 from vsx_ray.models.chat import Chat
 from vsx_ray.models.families.base import Family
 from vsx_ray.models.fast import FastPath
@@ -82,9 +83,12 @@ def _compare(family: Family, chat: Chat, picture: Picture) -> str | None:
         return "its processor lays out image tokens in another way"
     # The trie's last branch is the one that another branch could leak into or displace.
     conversations.sort(key=lambda conversation: conversation.tokens.tolist())
-    gap = abs(
-        float(fast.logprobs(conversations)[-1] - PlainPath(family, chat).logprobs(conversations[-1:])[0])
-    )
+    paths = [fast]
+    if invocation := family.invocation_tokens():
+        in_stages = AfterImagePath(fast, invocation, cache=None, sharded=False)
+        paths += [in_stages] if all(map(in_stages.splits, conversations)) else []
+    found = torch.stack([path.logprobs(conversations)[-1] for path in paths])
+    gap = float((found - PlainPath(family, chat).logprobs(conversations[-1:])).abs().max())
     logging.getLogger(__name__).info("The two paths differ by %.1e on the probe.", gap)
     return None if gap <= TOLERANCE else f"the two paths' log-probs differ by {gap:.1e} on the probe"
 
