@@ -12,6 +12,7 @@ import psutil
 import pytest
 import torch
 
+from tests import tiny
 from tests.sweeps.harness import (
     Site,
     adapters,
@@ -103,25 +104,30 @@ def test_files_follow_the_public_layout_and_agree(swept):
     )
 
 
-def test_each_cell_is_scored_with_its_own_adapter(swept, tiny_model):
+def assert_scored_with_their_own_adapters(site, folder, base, *overrides):
+    """Asks each question alone, on the plain path."""
     from vsx_ray.evaluation.grading import grade
     from vsx_ray.evaluation.protocols import answer, requests
     from vsx_ray.experiment.inputs import Inputs
 
     sweep = api.load_sweep(
-        swept.site.folder / "s.yaml", [f"output={swept.folder.parent}", "train.objective=sft"]
+        site.folder / "s.yaml", [f"output={folder.parent}", "train.objective=sft", *overrides]
     )
     settings = sweep.file.eval
     benchmark = Inputs(sweep.file).benchmark("b", settings.benchmarks["b"])
-    model = load_model(ModelSettings(name=tiny_model("qwen2-vl"), dtype="float32", fast_path=False))
-    saved = pd.read_parquet(swept.folder / "predictions.parquet").query("benchmark == 'b'")
+    model = load_model(ModelSettings(name=base, dtype="float32", fast_path=False))
+    saved = pd.read_parquet(folder / "predictions.parquet").query("benchmark == 'b'")
     found = []
-    for cell in pd.read_csv(swept.folder / "cells.csv").query("status == 'done'").itertuples():
+    for cell in pd.read_csv(folder / "cells.csv").query("status == 'done'").itertuples():
         model.use_adapter(None if cell.objective == "base" else Location(cell.adapter))
         replies = {one.id: answer(model, [one])[0] for one in requests(benchmark, settings)}
         found.append(grade(benchmark, settings, replies).set_index("id").predicted.to_dict())
         assert found[-1] == saved[saved.cell == cell.cell].set_index("id").predicted.to_dict()
-    assert all(one != found[0] for one in found[1:])
+    assert found[1:] and all(one != found[0] for one in found[1:])
+
+
+def test_each_cell_is_scored_with_its_own_adapter(swept, tiny_model):
+    assert_scored_with_their_own_adapters(swept.site, swept.folder, tiny_model("qwen2-vl"))
 
 
 def test_a_rerun_starts_no_cluster_and_adds_no_runs(swept):
@@ -209,15 +215,19 @@ def test_pruning_the_cache_keeps_every_result(swept):
     assert swept.site.run(*swept.command, "--dry-run").count(" done ") == 5
 
 
-def test_a_search_is_stopped_by_a_closed_terminal_and_then_continues(swept):
+def test_a_search_is_stopped_by_a_closed_terminal_and_then_continues(swept, tiny_model):
     site, folder = swept.site, swept.site.folder / "search"
+    # All but the first of the base's shards wait for the winner, and one worker answers them for both.
+    benchmark = f"eval.benchmarks.b={tiny.write_questions(site.folder / 'more.jsonl', 20, seed=2)}"
     settings = [
         "name=s",
         "output=search",
         "train.objective=sft",
         "train.validation=0.34",
         "train.epochs=27",
+        benchmark,
         "eval.blind=false",
+        "train.lora_tokens=after_image",
         "search={space: {train.lr: [1e-7, 1e-6, 1e-2, 1e30]}, algorithm: grid, metric: loss}",
     ]
     command = ["vsx", "sweep", site.folder / "s.yaml", "plugins=[plugin.py]", *settings]
@@ -240,6 +250,8 @@ def test_a_search_is_stopped_by_a_closed_terminal_and_then_continues(swept):
         len(list(folder.glob("cells/*/training.json"))) < 3 and len(list(folder.glob("evaluations/*"))) == 2
     )
     assert "0 to train and 0 to evaluate" in site.run(*command)
+    assert [len(list(one.glob("*.json"))) > 1 for one in folder.glob("evaluations/*")] == [True, True]
+    assert_scored_with_their_own_adapters(site, folder / "s", tiny_model("qwen2-vl"), benchmark)
 
 
 def is_alive(process):

@@ -42,10 +42,12 @@ def trained(tiny_model, questions, tmp_path_factory):
     bf16 = {"model": {"dtype": "bfloat16"}, "train": {"lr": 2e-5}}
     # With a rate of its own, and on lettered prompts, which differ between the epochs.
     vision = {"train": {"lora_targets": ["language", "vision"], "vision_lr": 3e-4, "format": "choices"}}
+    after = {"train": {"lora_tokens": "after_image"}}
     two = {f"two-{name}": job(f"two-{name}", name, pass_tokens=100) for name in ENGINES}
     two |= {
         "two-vision": job("two-vision", "offload", **vision),
         "two-bf16-zero3": job("two-bf16-zero3", "zero3", **bf16),
+        "two-after": job("two-after", "zero3", activation_checkpointing=True, **after),
     }
     train_in_workers(two.values(), 2, folder / "two")
 
@@ -55,6 +57,9 @@ def trained(tiny_model, questions, tmp_path_factory):
         "plain": job("plain", model={"fast_path": False}),
         "vision": job("vision", "zero0", **vision),
         "bf16": job("bf16", **bf16),
+        "after": job("after", **after),
+        # Every picture is in the worker's cache by then.
+        "after-again": job("after-again", **after),
     }
     for name in ENGINES:
         one[f"resumed-{name}"] = resumed = job(f"resumed-{name}", name)
@@ -72,7 +77,8 @@ def by_hand(trained, tiny_model):
 
 def with_torch_alone(job, tiny_model):
     """The adapter, and each step's loss."""
-    model, train = load(tiny_model("qwen2-vl"), quantization="nf4", fast_path=False), job.recipe.train
+    model, base = (load(tiny_model("qwen2-vl"), quantization="nf4", fast_path=False) for _ in range(2))
+    train = job.recipe.train
     model.attach(new_adapter(model.family, train))
     weights = {name: weight for name, weight in model.adapter.named_parameters() if weight.requires_grad}
     optimiser, losses = torch.optim.AdamW([{"params": [one]} for one in weights.values()], weight_decay=0), []
@@ -81,8 +87,8 @@ def with_torch_alone(job, tiny_model):
             model, [job.examples[index] for index in indices], partial(job.row, epoch=step // 2)
         )
         batch = Pass(exchanges, 1 / len(exchanges))
-        with torch.no_grad(), model.adapter.disable_adapter():
-            batch.reference = pass_logprobs(model, batch)
+        with torch.no_grad():
+            batch.reference = pass_logprobs(base, batch)
         loss = PassLoss(model, job.recipe)(batch)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(weights.values(), 1.0)
@@ -123,6 +129,15 @@ def test_the_vision_side_learns_at_its_own_rate_on_any_workers_and_after_resumin
         assert [step["vision_lr"] for step in steps] == pytest.approx([3e-4, 2.25e-4, 1.5e-4, 0.75e-4])
         assert relative_gap(adapter(trained[name]), weights) < 1e-3
     assert trained["resumed-vision"].record()["resumed_at_step"] == 2
+
+
+def test_an_adapter_that_starts_after_the_image_is_that_of_plain_pytorch(trained, by_hand, tiny_model):
+    weights, losses = with_torch_alone(trained["after"], tiny_model)
+    assert relative_gap(weights, by_hand[0]) > 0.1
+    for name in ("after", "two-after"):
+        assert [step["loss"] for step in trained[name].record()["steps"]] == pytest.approx(losses, rel=1e-4)
+        assert relative_gap(adapter(trained[name]), weights) < 1e-3
+    assert adapter(trained["after-again"]).equal(adapter(trained["after"]))
 
 
 @pytest.mark.parametrize("variant", ["bf16", "two-bf16-zero3"])
