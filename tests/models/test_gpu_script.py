@@ -7,20 +7,20 @@ import pytest
 import torch
 from transformers import AutoModelForImageTextToText
 
-from tests import tiny
-from tests.speed import gpu
+from tests.speed import shapes
 
 
 @pytest.mark.slow
 def test_it_runs_at_a_tiny_size():
     printed = subprocess.check_output([sys.executable, "-m", "tests.speed.gpu", "--tiny"], text=True)
     figures = {name: json.loads(value) for name, value in re.findall(r"^(\w+): (.*)$", printed, re.MULTILINE)}
-    assert figures["training_in_deepspeed"].keys() == figures["training_in_24_gb"].keys()
+    assert figures["engine"] == "Engine" and figures["table6_after_image_minutes_extrapolated"] > 0
     assert figures["quantization"] == "nf4" and figures["bf16_gap"]["loss"] < 0.02
     assert figures["evaluation"].keys() == {"generate", "letter"}
 
 
-def test_its_full_size_is_that_of_qwen2_vl_7b():
-    _, config = tiny.qwen(2, gpu.LANGUAGE, gpu.VISION, patch=14)
+@pytest.mark.parametrize(("shape", "billions"), [(shapes.qwen, 8.29), (shapes.llava, 7.06)])
+def test_its_full_sizes_are_those_of_the_real_models(shape, billions):
+    _, config = shape()
     with torch.device("meta"):
-        assert round(AutoModelForImageTextToText.from_config(config).num_parameters() / 1e9, 2) == 8.29
+        assert round(AutoModelForImageTextToText.from_config(config).num_parameters() / 1e9, 2) == billions

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from tests import tiny
+from tests.speed.shapes import WORDS
 
 WIDTH, INNER, LAYERS, VOCABULARY, RANK = 448, 2368, 28, 19008, 8
 TOWER_WIDTH, TOWER_LAYERS, IMAGE_TOKENS, REPLY_TOKENS = 528, 2, 324, 4
@@ -35,8 +36,6 @@ VISION = {
 SENSORS = ("thermal", "depth", "xray")
 # Answers in a question's loss.
 ANSWERS = {"sft": 1, "dpo": 2, "ipo": 2, "simpo": 2, "dna": 4}
-# Each of these is one token, so that lengths are like those of real questions.
-WORDS = [word for word in tiny.WORDS.split() if word.isalpha() and word.islower()]
 
 
 def save_model(folder):

@@ -97,18 +97,24 @@ class LocalModel:
         source.require_unchanged(cache)
         loaded = cls(model, processor, source, options, cache, dtype)
         if not shardable:
-            loaded._unpack_to(loaded.footprint.for_training(loaded.memory))
+            loaded.unpack_for_training()
         return loaded
 
     @classmethod
     def for_inference(cls, source: Source, cache: Location | None, device: torch.device) -> "LocalModel":
         loaded = cls.load(source, cache, device)
-        planned = loaded.footprint.for_inference(loaded.memory)
-        if has_free(device, planned.idle() - loaded.footprint.idle()):
-            loaded._unpack_to(planned)
-        # Passes follow the plan either way. On a CPU, packed and unpacked weights then give the same bits.
-        loaded.footprint = planned
+        loaded.unpack_for_inference()
         return loaded
+
+    def unpack_for_training(self) -> None:
+        self._unpack_to(self.footprint.for_training(self.memory))
+
+    def unpack_for_inference(self) -> None:
+        planned = self.footprint.for_inference(self.memory)
+        if has_free(self.model.device, planned.idle() - self.footprint.idle()):
+            self._unpack_to(planned)
+        # Passes follow the plan either way. On a CPU, packed and unpacked weights then give the same bits.
+        self.footprint = planned
 
     def _unpack_to(self, planned: Footprint) -> None:
         if planned != self.footprint:
