@@ -123,6 +123,20 @@ def test_it_scores_as_in_plain_peft_and_comes_off_whole(kind, tied, loaded, aske
     assert torch.equal(scores(model, asked), before)
 
 
+@pytest.mark.parametrize("family", ["smolvlm", "gemma3", "qwen3-vl"])
+def test_other_families_with_every_kind_of_layer_adapted(family, tiny_model, loaded, asked, tmp_path):
+    base, layers = tiny_model(family), r".*(q_proj|down_proj|qkv|fc1|lm_head|embed_tokens)"
+    model, folder = (
+        loaded(base),
+        peft_adapter(base, tmp_path, target_modules=layers, modules_to_save=["k_proj"]),
+    )
+    scores(model, asked)
+    model.use_adapter(folder)
+    expected = scores_in_plain_peft(base, folder, model.chat, asked)
+    assert model.plain_reason is None
+    torch.testing.assert_close(scores(model, asked), expected, atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize(
     "kind", ["dora", "head", "embeddings", "saved head", "saved language layer", "pissa"]
 )
