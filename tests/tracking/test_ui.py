@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.browser import page  # noqa: F401
-from tests.report.simulate import four_cells, write_sweep
+from tests.report.simulate import four_cells, questions, write_sweep
 from vsx_ray.config.report import MlflowSettings
 from vsx_ray.errors import VsxError
 from vsx_ray.report.build import build_report
@@ -24,10 +24,12 @@ def in_view(locator):
 
 
 @pytest.mark.slow
-def test_vsx_ui_opens_at_the_cells_and_their_metrics(output, page, tmp_path):  # noqa: F811
+def test_vsx_ui_opens_at_the_cells_and_their_metrics(output, page, monkeypatch):  # noqa: F811
     from playwright.sync_api import expect
 
-    report = build_report(write_sweep(output, four_cells()))
+    monkeypatch.setattr("vsx_ray.report.build.stored_plots", lambda report: {})
+    asked = questions(10, sensors=("thermal", "rgb"), tasks=("existence",))
+    report = build_report(write_sweep(output, four_cells(), asked))
     Tracker(report.manifest, MlflowSettings()).finish(report.manifest, report)
     command = [sys.executable, "-c", "from vsx_ray.cli import main; main()", "ui", report.folder.uri]
     with subprocess.Popen([*command, "--port=0", "--no-browser"], stdout=subprocess.PIPE, text=True) as vsx:
@@ -42,17 +44,17 @@ def test_vsx_ui_opens_at_the_cells_and_their_metrics(output, page, tmp_path):  #
             page.set_viewport_size({"width": 1366, "height": 768})
             page.set_default_timeout(60_000)
             totals = report.results.query("benchmark == 'test' and sensor == 'thermal' and task == 'all'")
+            verdict = report.cells["rgb_verdict"].iloc[-1]
 
             def has_the_columns():
                 for line in totals.itertuples():
                     page.get_by_role("link", name=line.cell, exact=True).wait_for()
                     column = page.locator("[col-id='metrics.`test/thermal/all`']")
                     column.get_by_text(str(line.accuracy)[:4].removesuffix(".0")).first.wait_for()
-                assert in_view(page.locator("[col-id='tags.`rgb_verdict`']").get_by_text("inconclusive"))
+                assert in_view(page.locator("[col-id='tags.`rgb_verdict`']").get_by_text(verdict))
 
             page.goto(address)
             has_the_columns()
-            page.screenshot(path=tmp_path / "table.png")
             assert in_view(page.get_by_role("link", name="Open the report"))
             page.get_by_role("link", name=totals["cell"].iloc[-1], exact=True).click()
             page.get_by_role("tab", name="Artifacts").wait_for()
@@ -65,23 +67,22 @@ def test_vsx_ui_opens_at_the_cells_and_their_metrics(output, page, tmp_path):  #
             titles = page.locator("[data-testid='experiment-view-compare-runs-card'] h4")
             assert in_view(titles.get_by_text("test/thermal/all", exact=True))
             page.locator(".js-plotly-plot .barlayer .point").first.wait_for()
-            page.screenshot(path=tmp_path / "charts.png")
             sections = page.locator("[data-testid='experiment-view-compare-runs-section-header']")
             prepared = ["Accuracy by sensor", "RGB change from the base", "Training curves"]
-            assert [one.input_value() for one in sections.locator("input").all()[:3]] == prepared
+            assert [text.partition("(")[0].strip() for text in sections.all_inner_texts()[:3]] == prepared
             sections.nth(2).scroll_into_view_if_needed()
             page.locator(".js-plotly-plot .scatterlayer .js-line").first.wait_for(state="attached")
 
-            page.get_by_role("link", name="Open the report").click()
+            link = page.get_by_role("link", name="Open the report")
+            link.evaluate("link => link.removeAttribute('target')")  # a second tab would load MLflow again
+            link.click()
             shown = page.frame_locator("iframe")
             last = shown.locator("nav a[href^='#']").last
             last.click()
             target = shown.locator(f"[id='{last.get_attribute('href')[1:]}']")
             expect(target).to_be_in_viewport()
             assert target.evaluate("() => scrollY") > 0
-            page.screenshot(path=tmp_path / "report.png")
         finally:
-            page.screenshot(path=tmp_path / "last.png")
             vsx.terminate()
     assert vsx.returncode == 0
     assert all(server.status() == psutil.STATUS_ZOMBIE for server in psutil.wait_procs(servers, 10)[1])
