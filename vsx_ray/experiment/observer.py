@@ -111,6 +111,7 @@ class Observer:
         self._questions.show()
         write_cells(self._folder, self._record.manifest)
         record = self._record
+        record.write_card(name)
         self._tracker.finish_cell(
             info, record.predictions(name), record.steps(name), record.predictions(info.base)
         )
