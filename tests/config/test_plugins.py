@@ -82,3 +82,9 @@ def test_settings_without_a_default_are_refused():
 
     with pytest.raises(VsxError, match="need a default for margin"):
         api.register_objective(api.Objective("own", None, Bare))
+
+
+@pytest.mark.parametrize("name", ["base", "adapter", "format"])
+def test_an_objective_cannot_take_a_name_that_means_something_else(tmp_path, name):
+    with pytest.raises(VsxError, match="cannot name an objective"):
+        Plugins.run([str(plugin(tmp_path, name))])

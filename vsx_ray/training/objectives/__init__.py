@@ -5,7 +5,7 @@ They use tensor methods only, so that checking a sweep file does not load torch.
 
 from dataclasses import replace
 
-from vsx_ray.config.objectives import BASE, OBJECTIVES, Objective
+from vsx_ray.config.objectives import ADAPTER, BASE, OBJECTIVES, Objective
 from vsx_ray.config.train import TrainSettings
 from vsx_ray.errors import VsxError
 from vsx_ray.identity import objective_code
@@ -18,7 +18,7 @@ OBJECTIVES.built_in.update({objective.name: objective for objective in _BUILT_IN
 def register_objective(objective: Objective) -> None:
     """Adds an objective of your own. Editing its code changes its cells' identities."""
     name = objective.name
-    taken = name in (BASE, *TrainSettings.model_fields) or hasattr(TrainSettings, name)
+    taken = name in (BASE, ADAPTER, *TrainSettings.model_fields) or hasattr(TrainSettings, name)
     if taken or not name.isidentifier() or name.startswith("_"):
         raise VsxError(f"{name!r} cannot name an objective: it has to serve as a key under train.")
     if required := [key for key, field in objective.settings.model_fields.items() if field.is_required()]:
