@@ -173,11 +173,13 @@ def predict(
 
 
 @checked
-def export(adapter: str | Path, folder: str | Path, dtype: str = "float32", base: str | None = None) -> None:
+def export(
+    adapter: str | Path, folder: str | Path, dtype: str = "float32", base: str | Path | None = None
+) -> None:
     """Writes the adapter merged into its base. bfloat16 halves the size, but rounds small updates away."""
     from vsx_ray.models.export import export
 
-    export(Location.of(adapter), Path(folder).expanduser().absolute(), dtype, base)
+    export(Location.of(adapter), Path(folder).expanduser().absolute(), dtype, _text(base))
 
 
 def _run(command: str, file: str | Path, overrides: Sequence[str]) -> "Manifest":

@@ -51,7 +51,8 @@ def _as(kind: Any, value: Any) -> Any:
     if origin is Literal:
         return value if isinstance(value, str) and value in members else _WRONG
     if origin is Sequence:
-        if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+        # A set's order changes from run to run, and the order of options can change an answer.
+        if isinstance(value, str | bytes | Mapping | set | frozenset) or not isinstance(value, Iterable):
             return _WRONG
         items = [_as(members[0], item) for item in value]
         return _WRONG if any(item is _WRONG for item in items) else items

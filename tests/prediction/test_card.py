@@ -23,7 +23,7 @@ def block(card, language):
     return re.search(rf"```{language}\n(.*?)\n```", card, re.DOTALL)[1]
 
 
-def one_cell(model, **blocks):
+def one_cell(model, *overrides, **blocks):
     sweep = {
         "output": "out",
         "train": {"data": str(tiny.write_questions(Path("train.jsonl"), 1)), "lora_rank": 4},
@@ -33,7 +33,7 @@ def one_cell(model, **blocks):
         },
     }
     Path("s.yaml").write_text(json.dumps(sweep | {"model": {"dtype": "float32"} | model} | blocks))
-    return run_sweep("s.yaml").manifest.cells[-1]
+    return run_sweep("s.yaml", *overrides).manifest.cells[-1]
 
 
 @pytest.mark.parametrize(
@@ -42,6 +42,8 @@ def one_cell(model, **blocks):
         ("qwen2-vl", {"processor": {"max_pixels": 24 * 24}, "system_prompt": 'Two "chairs" {here}\n```'}),
         ("smolvlm", {"processor": {"do_image_splitting": False}, "system_prompt": "People."}),
         ("blip2", {"quantization": "none", "dtype": "auto"}),
+        ("qwen2-vl", {"lora_tokens": "after_image"}),
+        ("smolvlm", {"lora_tokens": "after_image", "system_prompt": "People."}),
         *(
             pytest.param(name, {}, marks=pytest.mark.slow)
             for name in ("internvl", "llava-onevision", "gemma3", "gemma4", "qwen3.5")
@@ -54,7 +56,8 @@ def test_the_cards_own_lines_reply_as_the_adapter_does_here(
     if settings.get("dtype") == "auto":
         monkeypatch.setattr("vsx_ray.models.precision.bf16_is_fast", lambda device: False)
     rule = {"thermal": {"display": {"range": [7000, 9000], "colormap": "inferno"}}}
-    cell = one_cell({"name": tiny_model(family)} | settings, sensors=rule)
+    model = {"name": tiny_model(family)} | settings
+    cell = one_cell(model, f"train.lora_tokens={model.pop('lora_tokens', 'all')}", sensors=rule)
     card = Path(cell.adapter, "README.md").read_text()
     raw = np.random.default_rng(0).integers(6500, 9500, (4, 5), np.uint16).repeat(12, 0).repeat(12, 1)
     Image.fromarray(raw).save("raw.png")

@@ -218,6 +218,17 @@ def test_each_image_is_encoded_and_read_once_and_nothing_of_it_is_kept(
     table = pd.read_parquet("a.parquet")
     assert table.image.tolist() == [f"frames/{index:02}.png" for index in range(10) for _ in range(3)]
 
+    model, questions = (
+        api.load(swept.adapter, protocol="generate"),
+        dict.fromkeys(several["question"], OPTIONS),
+    )
+    together = model.predict("frames", questions, sensor="thermal")
+    assert [one.reply for one in together] == table.reply.tolist() and len(encoded) == 20
+    # An array that is asked about several times in a row is encoded once too.
+    monkeypatch.setattr("vsx_ray.models.features._BYTES_IN_MEMORY", 1e9)
+    singly = [model.ask(readings(50), question, OPTIONS, sensor="thermal") for question in questions]
+    assert [one.reply for one in singly] == table.reply[:3].tolist() and len(encoded) == 21
+
 
 def test_a_stopped_run_continues_and_a_finished_one_loads_no_model(swept, asked, loads, monkeypatch):
     api.predict(swept.adapter, frames(10), "whole.csv", **ASKED)
@@ -361,6 +372,8 @@ def test_ask_takes_options_as_each_cell_was_scored(swept, capsys):
     [
         ((None, QUESTION, OPTIONS), "a path, a PIL image or an array"),
         (("gone.png", QUESTION, OPTIONS), "no image at gone.png"),
+        (("a\0.png", QUESTION, OPTIONS), "not an image's path"),
+        ((readings(0), QUESTION, set(OPTIONS)), "options should be a list"),
         ((np.zeros(5), QUESTION, OPTIONS), "not an image"),
         ((np.array([[None, 1]] * 2), QUESTION, OPTIONS), "cannot read"),
         ((readings(0), " ", OPTIONS), "question is missing"),

@@ -48,8 +48,8 @@ class Features:
         if folder and not folder.is_local:
             self._folders.insert(0, Location.of(tempfile.gettempdir()) / "vsx-features" / folder.name)
         self._known: dict[str, PictureTokens] = {}
-        # From the least to the most recently used.
-        self._recent: dict[Picture, Entry] = {}
+        # By key, from the least to the most recently used.
+        self._recent: dict[str, Entry] = {}
 
     @contextmanager
     def transient(self, folder: Location) -> Iterator[None]:
@@ -70,7 +70,8 @@ class Features:
             return
         size, count = _AT_ONCE[self._family.model.device.type]
         # What shares a batch moves the rounding, so the groups are the same for every worker.
-        unseen = sorted({one for one in pictures if one.key not in self._known}, key=lambda one: one.key)
+        seen = self._known.keys() | self._recent.keys()
+        unseen = sorted({one for one in pictures if one.key not in seen}, key=lambda one: one.key)
         groups = [unseen[start : start + size] for start in range(0, len(unseen), size)]
         random.SystemRandom().shuffle(groups)
         with ThreadPoolExecutor(max(count, 1)) as pool:
@@ -102,7 +103,7 @@ class Features:
         )
 
     def _stored(self, picture: Picture) -> Entry:
-        entry = self._recent.pop(picture, None) or self._read_or_encode(picture)
+        entry = self._recent.pop(picture.key, None) or self._read_or_encode(picture)
         self._keep(picture, entry)
         return entry
 
@@ -114,7 +115,7 @@ class Features:
     def _keep(self, picture: Picture, entry: Entry) -> None:
         self._note(picture, entry)
         recent = self._recent
-        recent[picture] = entry
+        recent[picture.key] = entry
         while (
             len(recent) > _PICTURES_IN_MEMORY
             or sum(one["embeddings"].nbytes for one in recent.values()) > _BYTES_IN_MEMORY

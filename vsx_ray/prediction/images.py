@@ -31,15 +31,15 @@ class InputImage:
     display: Display | None = None
 
 
-def images_in(given: Any, name: str = "the image") -> list[InputImage]:
+def images_in(given: Any, name: str = "#0") -> list[InputImage]:
     """The images that one value stands for. `name` is for one that has no file."""
     if not isinstance(given, str | os.PathLike):
         return [InputImage(name, _as_file(given, name))]
     text = os.fspath(given)
     if text.startswith(("http://", "https://", "hf://")):
         raise VsxError(f"{text} is a web address. Download it, and give its path.")
-    if not text:
-        raise VsxError("An image's path is empty.")
+    if not text or "\0" in text:
+        raise VsxError(f"{text!r} is not an image's path.")
     try:
         place = Location.of(text)
         found = list(_local(text) if place.is_local else _in_bucket(place))
@@ -120,7 +120,7 @@ def _as_file(image: Any, name: str) -> bytes:
     if isinstance(image, bytes):
         return image
     if not (isinstance(image, Image.Image) or hasattr(image, "__array__")):
-        raise VsxError(f"{name} should be a path, a PIL image or an array, not {type(image).__name__}.")
+        raise VsxError(f"image {name} should be a path, a PIL image or an array, not {type(image).__name__}.")
     file = io.BytesIO()
     try:
         if isinstance(image, Image.Image):
@@ -135,5 +135,5 @@ def _as_file(image: Any, name: str) -> bytes:
             image = image.astype(np.float64).filled(np.nan)
         np.save(file, np.asarray(image), allow_pickle=False)
     except (VsxError, OSError, ValueError, TypeError, RuntimeError) as error:
-        raise VsxError(f"cannot read {name}: {error}") from error
+        raise VsxError(f"cannot read image {name}: {error}") from error
     return file.getvalue()

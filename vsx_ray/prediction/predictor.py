@@ -50,7 +50,7 @@ class Predictor:
     def predict(
         self,
         images: Any,
-        question: str,
+        question: str | Mapping[str, Sequence[str | float]],
         options: Sequence[str | float] = (),
         *,
         sensor: str | Sequence[str] | None = None,
@@ -58,13 +58,19 @@ class Predictor:
     ) -> list[Answer]:
         """An answer for each image, in batches. A folder or pattern stands for its images, and a tuple in the
         list for images that are shown together. With `keep_going`, an unreadable one gets an `error`.
+
+        `question` may be a dict of several, each with its options. Each image's answers then follow one another.
         """
-        item = typed_item(question, options)
+        if not isinstance(question, str) and (options or not question):
+            raise VsxError("A dict of questions holds at least one, and gives each its own options.")
+        asked = {question: options} if isinstance(question, str) else question
+        items = [typed_item(text, list(own)) for text, own in asked.items()]
         sensors = [sensor] if isinstance(sensor, str) else sensor or ()
-        queries = (Query(item, self.with_displays(shown, sensors)) for shown in _shown(images))
+        shown = (self.with_displays(own, sensors) for own in _shown(images))
+        queries = (Query(item, own) for own in shown for item in items)
         answers = []
         with progress.showing_unless_shown():
-            for answer in self.answerer([item]).answers(queries):
+            for answer in self.answerer(items).answers(queries):
                 if answer.error and not keep_going:
                     raise VsxError(answer.error)
                 answers.append(answer)
@@ -113,9 +119,9 @@ def _shown(images: Any) -> Iterable[Sequence[InputImage]]:
     # A pandas column has `__array__` too, but one dimension.
     for number, given in enumerate([images] if is_one or getattr(images, "ndim", 1) > 1 else images):
         if not isinstance(given, list | tuple):
-            yield from ([image] for image in images_in(given, f"image {number}"))
+            yield from ([image] for image in images_in(given, f"#{number}"))
             continue
-        found = [images_in(one, f"image {number}") for one in given]
+        found = [images_in(one, f"#{number}") for one in given]
         if not found or any(len(own) > 1 for own in found):
             raise VsxError("A question needs its images one by one. For a folder or a pattern, use predict.")
         yield [image for (image,) in found]
