@@ -57,6 +57,14 @@ def test_it_reuses_every_cell(where, folder, monkeypatch):
     assert [cell.recipe.train.n for cell in load_sweep(file, ["train.n=2"]).cells if cell.recipe] == [2, 2]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_it_runs_as_an_editor_or_powershell_saved_it(encoding):
+    file = finished("train.objective=sft")
+    cells = load_sweep(file).cells
+    file.write_text(json.dumps(json.loads(file.read_text()), indent=2, sort_keys=True), encoding)
+    assert load_sweep(file).cells == cells
+
+
 def test_a_secret_that_was_dropped_is_asked_for():
     file = finished("mlflow.uri=postgresql://me:hunter2@db/runs")
     with pytest.raises(VsxError, match=r"mlflow\.uri was left out"):

@@ -1,5 +1,6 @@
 """The sweep file within a sweep's record, `sweep.json`, made fit to run from any folder."""
 
+import glob
 import json
 import re
 from collections.abc import Callable, Collection
@@ -12,8 +13,6 @@ from vsx_ray.config.keys import assigned, overlap, value_at
 from vsx_ray.errors import VsxError, some
 from vsx_ray.storage import Location
 
-# How `Location.write_record` starts a file, also after an editor has reformatted it.
-_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"format_version"\s*:')
 _NAMES_A_FILE = re.compile(
     r"plugins|model\.name|train\.init_adapter|train\.(data|validation)(\.(data|image_root))?"
     r"|eval\.adapters\..+|eval\.benchmarks\.(?!.*\.(layout|split|protocol|sensor|text_only|metric|tolerance)$).+"
@@ -21,10 +20,14 @@ _NAMES_A_FILE = re.compile(
 
 
 def is_record(file: Location) -> bool:
-    if not file.name.endswith(".json") or (file.is_local and not Path(file.uri).is_file()):
+    """Also one that is damaged, so that the message is about that. No sweep file has this key."""
+    if not file.name.lower().endswith(".json") or (file.is_local and not Path(file.uri).is_file()):
         return False
-    with file.open() as stream:
-        return _START.match(stream.read(100)) is not None
+    content = file.read()
+    return (
+        re.search(r'"format_version"\s*:', content.decode(json.detect_encoding(content), "replace"))
+        is not None
+    )
 
 
 def recorded_document(file: Location, overridden: Collection[str]) -> dict[str, Any]:
@@ -81,7 +84,7 @@ def _from(start: Path, key: str, text: str) -> str:
     """A hub name looks like a relative path, so only what is there counts as one."""
     if not _NAMES_A_FILE.fullmatch(key) or not text or Path(text).is_absolute():
         return text
-    is_there = (start / text).exists() or ("*" in text and any(start.glob(text)))
+    is_there = (start / text).exists() or any(glob.iglob(text, root_dir=start, recursive=True))  # noqa: PTH207
     return Location.of(start / text).uri if is_there else text
 
 
