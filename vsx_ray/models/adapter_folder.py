@@ -4,7 +4,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from vsx_ray.errors import MissingInput, VsxError, some
+from pydantic import BaseModel, FiniteFloat, PositiveInt, ValidationError
+
+from vsx_ray.errors import MissingInput, VsxError, explain, some
 from vsx_ray.identity import files_key
 from vsx_ray.models.file_hashes import file_hashes
 from vsx_ray.storage import Location
@@ -30,6 +32,18 @@ CONVERSION = (
     "Save it as a plain LoRA adapter: `path_initial_model_for_weight_conversion` in PEFT's save_pretrained, "
     "or `pissa_convert: true` in LLaMA-Factory."
 )
+
+
+class _TypedSettings(BaseModel, strict=True):
+    """PEFT checks no types: it takes the text "false" for true, and scales by an alpha that is NaN."""
+
+    r: PositiveInt = 8
+    lora_alpha: FiniteFloat = 8
+    rank_pattern: dict[str, PositiveInt] | None = None
+    alpha_pattern: dict[str, FiniteFloat] | None = None
+    use_rslora: bool | None = None
+    base_model_name_or_path: str | None = None
+    revision: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,12 +115,14 @@ def _refuse_unsupported(location: Location, config: dict[str, Any]) -> None:
     if unknown := [key for key, value in config.items() if value and key not in _FOLLOWED | _WITHOUT_EFFECT]:
         raise VsxError(
             f"The adapter {location} sets {some(unknown)}, which is not supported. Merge it into its base "
-            "with PEFT, and name the result as the model."
+            f"with PEFT, and name the result as the model. If that is only a note, delete it from {CONFIG}."
         )
     if (init := _initialisation(config)) not in (*_INITS_THAT_LEAVE_THE_BASE, *_INITS_THAT_SPLIT_THE_BASE):
         raise VsxError(
             f"The adapter {location} has init_lora_weights: {init}, so it may have been trained on changed "
             f"base weights, which cannot be worked out again. {CONVERSION}"
         )
-    if not isinstance(config.get("base_model_name_or_path") or "", str):
-        raise VsxError(f"{location / CONFIG}: base_model_name_or_path is not a name.")
+    try:
+        _TypedSettings.model_validate(config)
+    except ValidationError as error:
+        raise VsxError(f"{location / CONFIG}: {' '.join(explain(error, _TypedSettings))}") from None

@@ -96,7 +96,7 @@ export class Page {
   }
 
   async #showPictures(view) {
-    this.#failure = "Ignored: the picture has not loaded yet.";
+    this.#failure = "Ignored: the picture had not loaded yet. Look at it, then press again.";
     const failed = await this.viewer.show(view);
     // The server's reason is in the body, which an image element does not give.
     const reason = failed && (await ask(failed).catch((error) => error.message));
