@@ -60,6 +60,7 @@ def test_a_sweep_is_a_parent_with_a_child_per_cell(output, client):
     parent, dna, failed = found["simulated"], found[cells[3].cell], found[cells[4].cell]
     assert set(found) == {"simulated", *(one.cell for one in cells)}
     assert dna.data.tags["mlflow.parentRunId"] == parent.info.run_id
+    assert len({run.data.tags["mlflow.runColor"] for run in found.values()}) == len(found)
     assert (
         dna.data.params.items()
         >= {"objective": "dna", "k": "3", "train.lr": "2e-05", "data_hash.train": "abc"}.items()

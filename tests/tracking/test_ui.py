@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 import psutil
 import pytest
+from PIL import ImageColor
 
 from tests.browser import page  # noqa: F401
 from tests.report.simulate import four_cells, questions, write_sweep
@@ -15,6 +16,7 @@ from vsx_ray.storage import Location
 from vsx_ray.tracking import ui
 from vsx_ray.tracking.store import Store
 from vsx_ray.tracking.tracker import Tracker
+from vsx_ray.tracking.view import run_colour
 
 
 def in_view(locator):
@@ -28,7 +30,7 @@ def test_vsx_ui_opens_at_the_cells_and_their_metrics(output, page, monkeypatch):
     from playwright.sync_api import expect
 
     monkeypatch.setattr("vsx_ray.report.build.stored_plots", lambda report: {})
-    asked = questions(10, sensors=("thermal", "rgb"), tasks=("existence",))
+    asked = questions(10, sensors=("thermal", "depth", "xray", "rgb"), tasks=("existence",))
     report = build_report(write_sweep(output, four_cells(), asked))
     Tracker(report.manifest, MlflowSettings()).finish(report.manifest, report)
     command = [sys.executable, "-c", "from vsx_ray.cli import main; main()", "ui", report.folder.uri]
@@ -56,8 +58,10 @@ def test_vsx_ui_opens_at_the_cells_and_their_metrics(output, page, monkeypatch):
             page.goto(address)
             has_the_columns()
             assert in_view(page.get_by_role("link", name="Open the report"))
+            assert in_view(page.get_by_text("test/xray/all", exact=True))
             page.get_by_role("link", name=totals["cell"].iloc[-1], exact=True).click()
             page.get_by_role("tab", name="Artifacts").wait_for()
+            assert page.get_by_role("link", name="Runs", exact=True).first.is_visible()
             page.go_back()
             has_the_columns()
             page.reload()
@@ -67,6 +71,10 @@ def test_vsx_ui_opens_at_the_cells_and_their_metrics(output, page, monkeypatch):
             titles = page.locator("[data-testid='experiment-view-compare-runs-card'] h4")
             assert in_view(titles.get_by_text("test/thermal/all", exact=True))
             page.locator(".js-plotly-plot .barlayer .point").first.wait_for()
+            bars = page.locator(".js-plotly-plot").first.locator(".barlayer .point path")
+            assert set(bars.evaluate_all("bars => bars.map(bar => bar.style.fill)")) == {
+                f"rgb{ImageColor.getrgb(run_colour(number))}" for number in range(1, 5)
+            }
             sections = page.locator("[data-testid='experiment-view-compare-runs-section-header']")
             prepared = ["Accuracy by sensor", "RGB change from the base", "Training curves"]
             assert [text.partition("(")[0].strip() for text in sections.all_inner_texts()[:3]] == prepared
@@ -75,6 +83,7 @@ def test_vsx_ui_opens_at_the_cells_and_their_metrics(output, page, monkeypatch):
 
             link = page.get_by_role("link", name="Open the report")
             link.evaluate("link => link.removeAttribute('target')")  # a second tab would load MLflow again
+            page.evaluate("localStorage.clear()")  # as on a tracking server, which has no start page
             link.click()
             shown = page.frame_locator("iframe")
             last = shown.locator("nav a[href^='#']").last
@@ -82,6 +91,7 @@ def test_vsx_ui_opens_at_the_cells_and_their_metrics(output, page, monkeypatch):
             target = shown.locator(f"[id='{last.get_attribute('href')[1:]}']")
             expect(target).to_be_in_viewport()
             assert target.evaluate("() => scrollY") > 0
+            assert page.get_by_role("link", name="Runs", exact=True).first.is_visible()
         finally:
             vsx.terminate()
     assert vsx.returncode == 0

@@ -15,7 +15,7 @@ from vsx_ray.identity import run_key
 from vsx_ray.report.manifest import CellInfo, Manifest, TrialInfo
 from vsx_ray.tracking import content
 from vsx_ray.tracking.store import Store
-from vsx_ray.tracking.view import opening_view
+from vsx_ray.tracking.view import TRAINING_MODE, opening_view, run_colour
 
 SWEEP, ROLE, KEY = "vsx.sweep", "vsx.role", "vsx.key"
 # Without this tag the UI shows an experiment as a GenAI application, with no runs table.
@@ -52,7 +52,7 @@ class Runs:
     def link_to_report(self) -> None:
         """In the descriptions of the experiment, which stands above the runs table, and of the parent run."""
         run = f"#/experiments/{self._experiment}/runs/{self.parent.info.run_id}"
-        link = f"{_LINK}({run}/artifacts/report.html)"
+        link = f"{_LINK}({run}/artifacts/report.html?{TRAINING_MODE})"
         if _is_ours(self.client.get_experiment(self._experiment).tags):
             self.client.set_experiment_tag(self._experiment, DESCRIPTION, link)
         if _is_ours(self.parent.data.tags):
@@ -178,6 +178,7 @@ class Runs:
         run = self._runs.get(key)
         tags = tags | content.shared_tags(self._manifest) | {SWEEP: self._sweep, KEY: key}
         if run is None:
+            tags["mlflow.runColor"] = run_colour(len(self._runs))
             run = self.client.create_run(self._experiment, run_name=name, tags=tags)
         elif run.info.lifecycle_stage != "active":
             self.client.restore_run(run.info.run_id)

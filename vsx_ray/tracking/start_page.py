@@ -27,6 +27,8 @@ _PAGE = r"""<!doctype html>
     }
     // Or the assistant's panel would open over the columns.
     localStorage.setItem("mlflow.assistant.fab.autoOpenedOnFirstLoad_v1", "true");
+    // As the UI's "Model training" switch does, since its link to a run leaves the mode out.
+    localStorage.setItem("mlflow.workflowType_v1", JSON.stringify(parameters.get("workflowType")));
     parameters.delete("viewStateShareKey");
     target = `${path}?${parameters}`;
   } finally {

@@ -10,7 +10,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import urlencode
 
 from vsx_ray.config.report import MlflowSettings
 from vsx_ray.errors import VsxError
@@ -22,6 +21,7 @@ from vsx_ray.tracking import start_page
 from vsx_ray.tracking.environment import mlflow_environment
 from vsx_ray.tracking.store import Store
 from vsx_ray.tracking.tracker import Tracker
+from vsx_ray.tracking.view import TRAINING_MODE
 
 HOST = "127.0.0.1"
 START_SECONDS = 120
@@ -86,7 +86,7 @@ def runs_page(store: Store, sweep: str | None) -> str:
     if not parents:
         raise VsxError(f"MLflow at {store} has no runs of {sweep or 'any sweep'}. Run the sweep first.")
     parent = max(parents, key=lambda run: run.info.end_time or run.info.start_time)
-    query = urlencode({"workflowType": "machine_learning", "viewStateShareKey": parent.data.tags[SWEEP]})
+    query = f"{TRAINING_MODE}&viewStateShareKey={parent.data.tags[SWEEP]}"
     return f"/#/experiments/{parent.info.experiment_id}/runs?{query}"
 
 

@@ -1,5 +1,6 @@
 """The columns and charts that MLflow's runs page opens with, as its UI saves a view."""
 
+import colorsys
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ MOST_CHARACTERS = 19_000
 # The UI's ids for the first two columns of its runs table.
 CHECKBOXES, RUN_NAME = "1", "attributes.`Run Name`"
 VERDICT = "tags.`rgb_verdict`"
+# Without it the UI shows its menus for GenAI applications, from which no link leads to the runs table.
+TRAINING_MODE = "workflowType=machine_learning"
 _CURVES = (LOSS, "train/margin", "validation/accuracy")
 
 
@@ -29,6 +32,12 @@ class Chart:
 
 
 _WHILE_TRAINING = [Chart("Training curves", "LINE", metric) for metric in _CURVES]
+
+
+def run_colour(number: int) -> str:
+    """The UI's own colours are drawn by chance from a few, so that cells of one chart share them."""
+    hue, lightness = number * 0.382 % 1, (0.35, 0.5, 0.68)[number % 3]  # the golden angle keeps hues apart
+    return "#" + bytes(round(255 * part) for part in colorsys.hls_to_rgb(hue, lightness, 0.65)).hex()
 
 
 def opening_view() -> dict[str, Any]:
@@ -69,7 +78,9 @@ def final_view(report: Report) -> dict[str, Any]:
 def _state(metrics: Sequence[str], charts: Sequence[Chart]) -> dict[str, Any]:
     """The UI's own defaults hide every metric, fold the cells away under their parent, and chart all."""
     columns = [VERDICT, *(f"metrics.`{key}`" for key in metrics), "params.`objective`"]
-    widths = {RUN_NAME: 270} | {column: max(70, 8 * len(column) - 30) for column in columns}
+    # Just enough for each heading, so that a laptop shows three sensors. The sorted one also has an icon.
+    widths = {RUN_NAME: 250} | {column: max(70, 7 * len(column) - 35) for column in columns}
+    widths |= {VERDICT: 110, columns[1]: widths[columns[1]] + 25}
     sections = dict.fromkeys(chart.section for chart in charts)
     return {
         "selectedColumns": columns,
