@@ -88,6 +88,11 @@ def test_terminal_shows_progress_and_results_and_no_library_noise(swept):
     assert "Traceback" in (swept.folder / "sweep.log").read_text()
 
 
+def test_ray_s_agent_loads_none_of_the_dashboard(swept):
+    log = swept.site.folder / "ray" / "session_latest" / "logs" / "dashboard_agent.log"
+    assert "Loaded 0 modules" in log.read_text()
+
+
 def test_files_follow_the_public_layout_and_agree(swept):
     results, predictions = (
         pd.read_csv(swept.folder / "results.csv"),

@@ -21,7 +21,7 @@ WORKER_ENVIRONMENT = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",  # DeepSpeed imports MLflow
     "TOKENIZERS_PARALLELISM": "false",
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0",  # a worker group's trainer blocks only a thread of its own
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     # glibc would hand each large tensor's memory back, and fault it in again: a third of a pass on a CPU.

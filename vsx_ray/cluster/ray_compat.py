@@ -22,6 +22,11 @@ from vsx_ray.cluster import worker_stub
 _PLACEMENT_GROUP = "vsx_ray"
 # Despite its name, this binds Ray to loopback on Linux too.
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# Runs the agent's script, which would otherwise load its modules wherever their packages are installed.
+_WITHOUT_MODULES = (
+    "import runpy, sys, ray.dashboard.utils as utils; utils.get_all_modules = lambda kind: []; "
+    "del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
+)
 
 
 @contextmanager
@@ -60,13 +65,20 @@ def without_cloud_lookup() -> Iterator[None]:
 @contextmanager
 def without_dashboard() -> Iterator[None]:
     """For `ray.init`, which even with no dashboard starts processes for usage stats, metrics and autoscaling."""
-    from ray._private import node, utils
+    from ray._private import node, ray_constants, services, utils
+
+    python = services._build_python_executable_command_memory_profileable
+
+    def command(component: str, *arguments: Any, **options: Any) -> list[str]:
+        is_agent = component == ray_constants.PROCESS_TYPE_DASHBOARD_AGENT
+        return [*python(component, *arguments, **options), *["-P", "-c", _WITHOUT_MODULES] * is_agent]
 
     with (
         patch.object(node.Node, "start_api_server", lambda *_, **__: None),
         patch.object(node.Node, "start_monitor", lambda _: None),
         # A node must have an agent. This is the one of an installation that lacks the dashboard's packages.
         patch.object(utils, "get_dashboard_dependency_error", ImportError),
+        patch.object(services, "_build_python_executable_command_memory_profileable", command),
         patch.dict(os.environ, RAY_enable_metrics_collection="0"),
     ):
         yield
