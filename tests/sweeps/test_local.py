@@ -222,15 +222,12 @@ def test_pruning_the_cache_keeps_every_result(swept):
 
 def test_a_search_is_stopped_by_a_closed_terminal_and_then_continues(swept, tiny_model):
     site, folder = swept.site, swept.site.folder / "search"
-    # All but the first of the base's shards wait for the winner, and one worker answers them for both.
-    benchmark = f"eval.benchmarks.b={tiny.write_questions(site.folder / 'more.jsonl', 20, seed=2)}"
     settings = [
         "name=s",
         "output=search",
         "train.objective=sft",
         "train.validation=0.34",
         "train.epochs=27",
-        benchmark,
         "eval.blind=false",
         "train.lora_tokens=after_image",
         "search={space: {train.lr: [1e-7, 1e-6, 1e-2, 1e30]}, algorithm: grid, metric: loss}",
@@ -247,6 +244,9 @@ def test_a_search_is_stopped_by_a_closed_terminal_and_then_continues(swept, tiny
     runs = client.search_runs([client.get_experiment_by_name("s").experiment_id])
     assert runs and "RUNNING" not in {run.info.status for run in runs}
 
+    # With more questions, all but the first of the base's shards wait for the winner, and are answered with its own.
+    benchmark = f"eval.benchmarks.b={tiny.write_questions(site.folder / 'more.jsonl', 20, seed=2)}"
+    command.append(benchmark)
     site.run(*command)
     trials = pd.read_csv(folder / "s" / "trials.csv").set_index("train.lr")
     assert trials.index[trials.chosen].tolist() == [1e-2] and trials.steps[1e-2] == 27
