@@ -1,23 +1,27 @@
-"""The `released_code` fixture: a folder with the package as it was released. Import it into a test module."""
+"""The package as it was released, from this repository's history. Import `released_code` into a test module."""
 
 import io
-import shutil
 import subprocess
 import tarfile
 from pathlib import Path
 
 import pytest
 
+ROOT = Path(__file__).parents[1]
 RELEASED = "c854356"
+
+
+def unpack_released(folder):
+    """Returns a folder for PYTHONPATH."""
+    archive = subprocess.check_output(["git", "archive", RELEASED, "vsx_ray"], cwd=ROOT)
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder / "released", filter="data")
+    return folder / "released"
 
 
 @pytest.fixture
 def released_code(tmp_path):
-    archive = shutil.which("git") and subprocess.run(
-        ["git", "archive", RELEASED, "vsx_ray"], cwd=Path(__file__).parents[1], capture_output=True
-    )
-    if not archive or archive.returncode:
+    try:
+        return unpack_released(tmp_path)
+    except (FileNotFoundError, subprocess.CalledProcessError):
         pytest.skip(f"needs git and the history back to {RELEASED}")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(tmp_path / "released", filter="data")
-    return tmp_path / "released"
