@@ -19,7 +19,7 @@ MOST_CHARACTERS = 19_000
 # The UI's ids for the first two columns of its runs table.
 CHECKBOXES, RUN_NAME = "1", "attributes.`Run Name`"
 VERDICT = "tags.`rgb_verdict`"
-# Without it the UI shows its menus for GenAI applications, from which no link leads to the runs table.
+# Without it the UI shows its menus for GenAI applications, which lack the runs table.
 TRAINING_MODE = "workflowType=machine_learning"
 _CURVES = (LOSS, "train/margin", "validation/accuracy")
 
