@@ -4,6 +4,7 @@ import csv
 import io
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -184,6 +185,10 @@ def test_thumbnails_are_made_once_and_never_of_a_picture_that_changed(tmp_path, 
     monkeypatch.setattr(thumbnails, "render", lambda picture: rendered.append(picture.key) or render(picture))
     assert answer_data(report) == data
     assert set(rendered) == set(keys[:2])
+
+    comparison = replace(report, folder=Location.of(tmp_path / "comparison"))
+    comparison.manifest.compared = [report.folder.uri]
+    assert answer_data(comparison).pictures == data.pictures
 
     report.manifest.report = ReportSettings(pictures=False)
     assert not answer_data(report).pictures

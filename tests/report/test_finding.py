@@ -63,6 +63,12 @@ def test_a_gain_that_only_the_luckiest_of_many_rows_has_is_within_noise():
     assert "beyond" not in text
 
 
+def test_a_lead_over_the_next_best_is_no_win_while_a_noisier_row_may_be_better():
+    steady = [(cell("sft", n=8, seed=0), 0.6), (DNA, 0.9)]
+    noisy = [(cell("dpo", 1, 8, seed), share) for seed, share in enumerate([0.89, 0.2])]
+    assert "is clear, but it cannot be told apart from dpo k=1 n=8." in said((BASE, 0.3), *steady, *noisy)
+
+
 def test_seeds_that_disagree_make_no_winner():
     seeds = [(cell("dna", 3, 8, seed), share) for seed, share in enumerate([0.5, 0.5, 0.9])]
     text = said((BASE, 0.5), *seeds)

@@ -316,7 +316,10 @@ def test_each_adapter_has_its_own_rgb_verdict_with_the_reason():
     shown = {name: [one.text for one in entries.values()] for name, entries in table.blocks[""]}
     assert shown[seeds[0].cell] == ["preserved", "other", "−0.3", "contextual", "50.0 to 0.0"]
     assert shown[seeds[2].cell] == ["degraded", "test", "−9.0", "counting", "80.0 to 71.0"]
-    assert len(shown[seeds[1].cell]) == 3
+    assert dict(table.blocks[""])[seeds[1].cell]["change"].remark == "same answers"
+    assert f"fell sharply in {seeds[0].cell} (contextual, by 50 points on 6 questions)." in " ".join(
+        report.notes
+    )
 
 
 def test_equal_answers_are_explained_and_an_equal_column_has_no_best():

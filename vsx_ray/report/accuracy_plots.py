@@ -158,6 +158,7 @@ def _label(report: Report, rows: Sequence[Row], axis: Axis) -> str:
     """The words that the names of a series share."""
     if len(rows) == 1:
         return rows[0].name
+    # A model's name is a word of its own; any other word belongs to the setting before it.
     names = [
         re.split(r" (?=\S+=)" if axis[0] != "model.name" else " ", without_seed(row.first.cell))
         for row in rows

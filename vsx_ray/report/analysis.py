@@ -1,8 +1,7 @@
 """From predictions to tables of accuracies, marks for the best, and paired comparisons."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import Any
 
@@ -14,10 +13,11 @@ from vsx_ray.evaluation.layout import sensor_accuracy
 from vsx_ray.evaluation.layouts import find_layout
 from vsx_ray.progress import counted
 from vsx_ray.report.manifest import BenchmarkInfo, CellInfo, Manifest
+from vsx_ray.report.paired import Answers, Paired
 from vsx_ray.report.pairs import SETTING, comparisons, differing_keys, match_seeds
-from vsx_ray.report.panel import ALL, Panel, Sample
+from vsx_ray.report.panel import ALL, Panel
 from vsx_ray.report.rows import BASE, Row
-from vsx_ray.report.statistics import ALPHA, Estimate, accuracy_interval, estimate, holm_sidak
+from vsx_ray.report.statistics import ALPHA, accuracy_interval, estimate, holm_sidak
 from vsx_ray.storage import digest
 
 FIGURE = ["benchmark", "sensor", "task"]
@@ -35,19 +35,6 @@ PICTURE = "picture"
 # A smaller difference, in points, that is not significant either needs no explanation.
 NOTABLE_DIFFERENCE = 1
 BETTER, WORSE, UNDECIDED = "better", "worse", "no detectable difference"
-
-
-@dataclass(frozen=True, slots=True)
-class Answers:
-    """How one cell did on one benchmark."""
-
-    panel: Panel
-    sample: Sample
-    # Each of `RATES`, in percent, with one entry per figure.
-    rates: dict[str, np.ndarray]
-    # One entry per question.
-    correct: np.ndarray
-    unanswered: np.ndarray
 
 
 def has_paper_tasks(benchmark: BenchmarkInfo) -> bool:
@@ -152,17 +139,17 @@ class Analysis:
         table["mostly_unreadable"] = notable & (table["from_unreadable"] * table["difference"] > size**2 / 2)
         return table
 
-    def paired(self, row: Row, other: Row, benchmark: str) -> tuple[Panel, Estimate] | None:
+    def paired(self, row: Row, other: Row, benchmark: str) -> Paired | None:
         """`row` minus `other`."""
         seeds = self._matched(row, other, benchmark)
-        return _paired(seeds) if seeds else None
+        return Paired(seeds) if seeds else None
 
     def _difference(self, kind: str, row: Row, other: Row, *benchmarks: str) -> dict[str, Any]:
         if not (seeds := self._matched(row, other, *benchmarks)):
             return {}
-        panel, difference = _paired(seeds)
-        widest = 100 * len(benchmarks)
-        return _figures(benchmarks[0], panel) | {
+        paired, widest = Paired(seeds), 100 * len(benchmarks)
+        difference = paired.difference()
+        return _figures(benchmarks[0], paired.panel) | {
             "kind": kind,
             "row": row.name,
             "against": other.name,
@@ -172,8 +159,8 @@ class Analysis:
             "p_value": difference.p_value(),
             "seeds": len(seeds),
             "spread": difference.spread,
-            "from_unreadable": np.mean([_gain(answers, _gap_where_unanswered) for answers in seeds], axis=0),
-            "disagreement": _disagreement(seeds),
+            "from_unreadable": paired.from_unanswered(),
+            "disagreement": paired.disagreement(),
             "seeds_finished": max(len(self._of(benchmarks[0], one.cells)) for one in (row, other)),
             "setting": ", ".join(differing_keys(row, other)) if kind == SETTING else "",
         }
@@ -203,7 +190,8 @@ class Analysis:
             for winner in set(winners[part["tied"]]):
                 if paired := self.paired(rivals[winner][0], row, benchmark):
                     # On the seeds that the two share, the best may even be behind.
-                    is_behind = (paired[1].p_value() < level) & (paired[1].value > 0)
+                    lead = paired.difference()
+                    is_behind = (lead.p_value() < level) & (lead.value > 0)
                     part["tied"] &= (winners != winner) | ~is_behind
 
 
@@ -267,27 +255,6 @@ def _accuracy(row: Row, benchmark: str, seeds: list[Answers]) -> dict[str, Any]:
         "seeds": len(seeds),
         "spread": accuracy.spread,
     }
-
-
-def _gain(answers: list[Answers], gap: Callable[[Answers, Answers], Any]) -> Any:
-    """The gap between two cells, less their gap on a second benchmark if there is one."""
-    return gap(*answers[:2]) - gap(*answers[2:]) if answers[2:] else gap(*answers)
-
-
-def _paired(seeds: list[list[Answers]]) -> tuple[Panel, Estimate]:
-    panel = seeds[0][0].panel
-    gains = [_gain(answers, lambda ours, theirs: ours.sample - theirs.sample) for answers in seeds]
-    return panel, estimate(panel, gains, paired=True)
-
-
-def _gap_where_unanswered(ours: Answers, theirs: Answers) -> np.ndarray:
-    return ours.panel.percent((ours.correct - theirs.correct) * (ours.unanswered | theirs.unanswered))
-
-
-def _disagreement(seeds: list[list[Answers]]) -> np.ndarray:
-    """The percent of questions that only one of two cells got right."""
-    pairs = [answers[start : start + 2] for answers in seeds for start in range(0, len(answers), 2)]
-    return seeds[0][0].panel.percent(np.mean([ours.correct != theirs.correct for ours, theirs in pairs], 0))
 
 
 def _frame(parts: list[dict[str, Any]], columns: list[str]) -> pd.DataFrame:

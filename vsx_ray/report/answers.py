@@ -18,7 +18,7 @@ from vsx_ray.report.finding import main_first, ranked
 from vsx_ray.report.report import Report
 from vsx_ray.report.rows import BASE, cell_names
 from vsx_ray.report.thumbnails import Source, Thumbnails, stored_thumbnails
-from vsx_ray.storage import HASH, digest
+from vsx_ray.storage import HASH, Location, digest
 
 FOLDER = "answers"
 # The page holds this many bytes of replies itself. Long ones beyond that are files in `FOLDER`.
@@ -53,10 +53,7 @@ def answer_data(report: Report) -> AnswerData | None:
             questions.correct.append(graded["correct"].to_numpy(bool))
         own = [questions.block, _add(blocks, _verdicts(graded)), _add(replies, _column(graded["reply"]))]
         passes.setdefault(report.label(benchmark), {})[cell] = own
-    sources = _most_disputed_first(asked) if report.manifest.report.pictures else []
-    if not report.manifest.report.pictures:
-        (report.folder / thumbnails.FOLDER).delete()
-    found = stored_thumbnails(report.folder, sources) if sources else Thumbnails({}, [])
+    found = _thumbnails(report, asked)
     blocks |= _embedded(report, replies)
     if not (benchmarks := main_first(report)):
         return None
@@ -137,6 +134,14 @@ def _embedded(report: Report, replies: dict[str, str]) -> dict[str, str]:
     for stale in stored - {f"{name}.js" for name in replies if name not in embedded}:
         (folder / stale).delete()
     return embedded
+
+
+def _thumbnails(report: Report, asked: list[_Questions]) -> Thumbnails:
+    if not report.manifest.report.pictures:
+        (report.folder / thumbnails.FOLDER).delete()
+        return Thumbnails({}, [])
+    others = [Location(uri) for uri in report.manifest.compared]
+    return stored_thumbnails(report.folder, _most_disputed_first(asked), others)
 
 
 def _most_disputed_first(asked: list[_Questions]) -> list[Source]:

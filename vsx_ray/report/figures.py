@@ -36,6 +36,7 @@ OBJECTIVES = {
 }  # fmt: skip
 SPARE = [("#56B4E9", "<"), ("#808000", ">"), ("#7A4B2A", "p"), ("#E7298A", "h"), ("#00585E", "*")]
 DASHES = ["-", "--", ":", "-."]
+TITLE_SIZE = 11.5
 # Lengths are in inches.
 WIDTH, EDGE, GAP, LINE = 10, 0.15, 0.3, 0.16
 # Room for an axis's numbers and label.
@@ -70,16 +71,16 @@ class Looks:
 
 
 @cache
-def text_width(text: str, size: float = 9, weight: str = "normal") -> float:
-    font = FontProperties(size=size, weight=weight)
+def text_width(text: str, size: float = 9) -> float:
+    font = FontProperties(size=size)
     widths = (text_to_path.get_text_width_height_descent(line, font, False)[0] for line in text.split("\n"))
     return max(widths) / 72
 
 
-def wrapped(text: str, width: float, size: float = 9, weight: str = "normal") -> str:
+def wrapped(text: str, width: float, size: float = 9) -> str:
     lines = text = " ".join(text.split())
     letters = len(text)
-    while (widest := text_width(lines, size, weight)) > width and letters > 1:
+    while (widest := text_width(lines, size)) > width and letters > 1:
         letters = max(min(letters - 1, int(letters * width / widest)), 1)
         lines = textwrap.fill(text, letters)
     return lines
@@ -145,11 +146,12 @@ class Sheet:
     def files(self, title: str) -> tuple[bytes, bytes]:
         """SVG and PDF, with the title and a legend of all that has a label."""
         width = max(self._left + self._across * (self._width + GAP) + EDGE, 6)
-        title = wrapped(title, width - 2 * EDGE, 11, "bold")
+        title = wrapped(title, width - 2 * EDGE, TITLE_SIZE)
         top, pitch = 0.2 + 0.2 * _lines([title]), self._above + self._height + self._below
         height = top + self._down * pitch + self._add_legend(width)
         self.figure.set_size_inches(width, height)
-        self.figure.suptitle(title, weight="bold", size=11, y=1 - 0.1 / height)
+        # Not bold: embedding a second font in the PDF takes as long as drawing the figure.
+        self.figure.suptitle(title, size=TITLE_SIZE, y=1 - 0.1 / height)
         for place, panel in enumerate(self.panels):
             down, across = divmod(place, self._across)
             x, y = self._left + across * (self._width + GAP), height - top - (down + 1) * pitch + self._below

@@ -9,7 +9,7 @@ from vsx_ray.report.notes import tuned_keys
 from vsx_ray.report.panel import ALL
 from vsx_ray.report.report import Report, overall
 from vsx_ray.report.rgb import DEGRADED, RGB
-from vsx_ray.report.rows import ADAPTER, BASE
+from vsx_ray.report.rows import ADAPTER, BASE, cell_names
 from vsx_ray.report.table import Entry, Line, Table, signed
 from vsx_ray.report.tables import evaluated
 
@@ -25,10 +25,15 @@ def finding(report: Report) -> list[str]:
     adapters = [line for line in lines if line["objective"] != BASE]
     if len(lines) == 1:
         subject, claims = lines[0], [f"{_scored(lines[0])}, where chance is {lines[0]['chance']:.1f}%."]
-    elif not adapters:
-        subject, claims = lines[0], _among_bases(lines)
-    elif len({row.first.base for row in report.rows if row.name in {line["row"] for line in lines}}) > 1:
+    elif (
+        adapters
+        and len({row.first.base for row in report.rows if row.name in {line["row"] for line in lines}}) > 1
+    ):
         subject, claims = _across_bases(adapters, gains)
+    elif len({line["question_set"] for line in lines}) > 1:
+        subject, claims = lines[0], ["the rows were asked different questions, so they are not ranked."]
+    elif not adapters:
+        subject, claims = lines[0], [f"{_highest(lines)}.", *_lead(lines)]
     else:
         subject, claims = adapters[0], _within_base(adapters, gains)
     claims[0] = f"On {report.label(benchmark)}, {claims[0]}"
@@ -105,15 +110,9 @@ def _lead(lines: Sequence[Line]) -> list[str]:
     lead = f"Its lead of {_points(first['accuracy'] - others[0]['accuracy'])} over {others[0]['row']}"
     if not (close := [line["row"] for line in others if line["tied"]]):
         return [f"{lead}, the next best, is beyond noise."]
-    if close == [others[0]["row"]]:
-        return [f"{lead} is within noise."]
-    return [f"It cannot be told apart from {_names(close)}."]
-
-
-def _among_bases(lines: Sequence[Line]) -> list[str]:
-    if len({line["question_set"] for line in lines}) > 1:
-        return ["the rows were asked different questions, so they are not ranked."]
-    return [f"{_highest(lines)}.", *_lead(lines)]
+    if close[0] != others[0]["row"]:
+        return [f"{lead}, the next best, is clear, but it cannot be told apart from {_names(close)}."]
+    return [f"{lead} is within noise" + f", as is that over {_names(close[1:])}" * (len(close) > 1) + "."]
 
 
 def _within_base(adapters: Sequence[Line], gains: dict[str, Line]) -> list[str]:
@@ -179,7 +178,7 @@ def _limits(
         yield f"{name} makes most of its gain with a blank image too"
     if (report.predictions["benchmark"][flag(report.predictions, "near_training")] == benchmark.name).any():
         yield "some test images are near-copies of training images"
-    if degraded := [*report.rgb.loc[report.rgb["verdict"] == DEGRADED, "cell"]]:
+    if degraded := [*report.rgb.loc[report.rgb["verdict"] == DEGRADED, "cell"].map(cell_names(report.rows))]:
         yield f"RGB accuracy degraded for {some(degraded, 2)}"
 
 
@@ -194,6 +193,4 @@ def _points(size: float) -> str:
 
 
 def _names(names: Sequence[str]) -> str:
-    return (
-        some(names, 3) if len(names) > 3 else f"{', '.join(names[:-1])} and {names[-1]}".removeprefix(" and ")
-    )
+    return " and ".join(names) if len(names) <= 2 else some(names, 2)

@@ -13,12 +13,15 @@ from vsx_ray.report.analysis import PICTURE, flag
 from vsx_ray.report.controls import protocol
 from vsx_ray.report.manifest import Manifest
 from vsx_ray.report.report import Report, overall
-from vsx_ray.report.rows import pool_seeds, swept
+from vsx_ray.report.rgb import PRESERVED
+from vsx_ray.report.rows import cell_names, pool_seeds, swept
 
 # With fewer independent groups of pictures than this, their number is what makes an interval wide.
 FEW_GROUPS = 20
 # In percent of a row's replies.
 NOTABLE_CUT_OFF = 1
+# In points. One of many small categories often falls by less, by chance.
+NOTABLE_FALL = 25
 # The training keys that say what is studied. Every other one says how, and sweeping it is tuning.
 _NOT_TUNING = ("train.data", "train.validation")
 
@@ -26,7 +29,7 @@ _NOT_TUNING = ("train.data", "train.validation")
 def notes_on(report: Report) -> list[str]:
     manifest = report.manifest
     notes = [*manifest.notes, *_unfinished(manifest), *_tuned_on_test(report), *_mixed_devices(manifest)]
-    notes += [*_sampled(report), *_unused_names(manifest)]
+    notes += [*_sampled(report), *_fallen_rgb_tasks(report), *_unused_names(manifest)]
     for benchmark in dict.fromkeys(one.name for one in manifest.benchmarks if not one.blind_of):
         lines = overall(report.summary, benchmark)
         for check in (_few_groups, _cut_off, _unreadable_differences, _at_chance, _letter_bias):
@@ -63,6 +66,14 @@ def _unfinished(manifest: Manifest) -> Iterator[str]:
     for status in ("failed", "pending"):
         if names := [cell.cell for cell in manifest.cells if cell.status == status]:
             yield f"{len(names)} of {len(manifest.cells)} cells {status}: {some(names)}."
+
+
+def _fallen_rgb_tasks(report: Report) -> Iterator[str]:
+    fallen = report.rgb[(report.rgb["verdict"] == PRESERVED) & (report.rgb["task_change"] <= -NOTABLE_FALL)]
+    names, fall = cell_names(report.rows), "{task}, by {0:.0f} points on {task_questions:.0f} questions"
+    lines = fallen.sort_values("task_change", kind="stable").to_dict("records")
+    if falls := [f"{names[line['cell']]} ({fall.format(-line['task_change'], **line)})" for line in lines]:
+        yield f"RGB accuracy is preserved as a whole, but one task fell sharply in {some(falls, 3)}."
 
 
 def _unused_names(manifest: Manifest) -> Iterator[str]:

@@ -30,6 +30,8 @@ class Verdict(NamedTuple):
     change: float
     ci_low: float
     ci_high: float
+    # The percent of its RGB questions that only one of the adapter and the base got right.
+    disagreement: float
 
 
 def rgb_verdicts(analysis: Analysis, manifest: Manifest, results: pd.DataFrame) -> pd.DataFrame:
@@ -65,10 +67,9 @@ def _verdicts(analysis: Analysis, manifest: Manifest) -> Iterator[Verdict]:
     for row, base in with_bases(each_cell(manifest.cells)):
         names = [one.name for one in manifest.benchmarks if not one.blind_of and one.covers(row.name)]
         pairs = {name: analysis.paired(row, base, name) for name in names}
+        with_rgb = {name: pair for name, pair in pairs.items() if pair and figure in pair.panel.figures}
         changes = {
-            name: (pair[1], pair[0].figures.index(figure))
-            for name, pair in pairs.items()
-            if pair and figure in pair[0].figures
+            name: (pair.difference(), pair.panel.figures.index(figure)) for name, pair in with_rgb.items()
         }
         if not changes:
             continue
@@ -84,4 +85,5 @@ def _verdicts(analysis: Analysis, manifest: Manifest) -> Iterator[Verdict]:
         deciding = min(limits, key=limits.__getitem__)
         change, at = changes[deciding]
         value, half = change.value[at], change.margin()[at]
-        yield Verdict(row.name, verdict, deciding, value, max(value - half, -100), min(value + half, 100))
+        low, high = max(value - half, -100), min(value + half, 100)
+        yield Verdict(row.name, verdict, deciding, value, low, high, with_rgb[deciding].disagreement()[at])

@@ -13,9 +13,11 @@ from vsx_ray.report.notes import tuned_keys
 from vsx_ray.report.pairs import SETTING, SWEEP
 from vsx_ray.report.panel import ALL
 from vsx_ray.report.report import WITHOUT, Report, overall
+from vsx_ray.report.rgb import VERDICTS
 from vsx_ray.report.rows import ADAPTER, BASE, SFT, cell_names
 from vsx_ray.report.table import (
     PARTIAL,
+    SAME,
     SIGNIFICANT,
     TIED,
     Entry,
@@ -208,9 +210,10 @@ def rgb_tables(report: Report) -> Iterator[Table]:
     """A line per adapter, since an adapter is what gets used, and a mean over seeds can hide a bad one."""
     names = cell_names(report.rows)
     lines = []
-    for line in report.rgb.to_dict("records"):
+    for line in sorted(report.rgb.to_dict("records"), key=lambda line: VERDICTS.index(line["verdict"])):
         entries = {key: Entry(line[key]) for key in ("verdict", "benchmark")}
-        entries["change"] = Entry(signed(line["change"]), (signed(line["ci_low"]), signed(line["ci_high"])))
+        interval = signed(line["ci_low"]), signed(line["ci_high"])
+        entries["change"] = Entry(signed(line["change"]), interval, remark=SAME * (line["disagreement"] == 0))
         if pd.notna(line["task"]):
             before = line["task_accuracy"] - line["task_change"]
             entries["task"] = Entry(line["task"].replace("_", " "), remark=line["task_benchmark"])
@@ -230,7 +233,9 @@ def rgb_tables(report: Report) -> Iterator[Table]:
         "with few questions, it may fall by chance."
     )
     if lines:
-        yield Table(report.manifest.labelled("RGB accuracy of each adapter"), columns, {"": lines}, [note])
+        table = Table(report.manifest.labelled("RGB accuracy of each adapter"), columns, {"": lines}, [note])
+        table.notes += difference_notes(table)
+        yield table
 
 
 def controls_table(report: Report) -> Table:

@@ -34,15 +34,20 @@ class Thumbnails(NamedTuple):
     lost: list[str]
 
 
-def stored_thumbnails(sweep: Location, sources: Sequence[Source]) -> Thumbnails:
-    """Makes those that are missing. The first sources are embedded."""
+def stored_thumbnails(
+    sweep: Location, sources: Sequence[Source], others: Sequence[Location] = ()
+) -> Thumbnails:
+    """Makes those that are missing, unless one of the `others` sweeps has them. The first sources are embedded."""
     folder = sweep / FOLDER
     sizes = {name.removesuffix(".jpg"): size for name, size in folder.sizes().items()}
     missing = [source for source in sources if source.key not in sizes]
     pool = ThreadPoolExecutor(THREADS)
     try:
         made = counted(
-            pool.map(lambda one: _make(folder, one), missing), "Making thumbnails", "images", len(missing)
+            pool.map(lambda one: _store(folder, one, others), missing),
+            "Making thumbnails",
+            "images",
+            len(missing),
         )
         sizes |= {source.key: size for size, source in zip(made, missing, strict=True) if size}
         room, keys = EMBEDDED_BYTES, []
@@ -55,18 +60,26 @@ def stored_thumbnails(sweep: Location, sources: Sequence[Source]) -> Thumbnails:
     return Thumbnails(embedded, [source.key for source in missing if source.key not in sizes])
 
 
-def _make(folder: Location, source: Source) -> int:
-    """Returns its size, which is 0 if the picture that the model saw is no longer there."""
+def _store(folder: Location, source: Source, others: Sequence[Location]) -> int:
+    """Returns its size, which is 0 if there is none."""
+    name = f"{source.key}.jpg"
+    copy = next(filter(Location.exists, (other / FOLDER / name for other in others)), None)
+    if jpeg := copy.read() if copy else _thumbnail(source):
+        (folder / name).write(jpeg)
+    return len(jpeg)
+
+
+def _thumbnail(source: Source) -> bytes:
+    """Empty if the picture that the model saw is no longer there."""
     try:
         image = render(
             Picture(Location(source.file), Display.model_validate_json(source.display), source.key)
         )
     except VsxError:
-        return 0
+        return b""
     if pixel_key(image) != source.key:
-        return 0
+        return b""
     image.thumbnail((LONGEST_SIDE, LONGEST_SIDE), reducing_gap=1)
     jpeg = io.BytesIO()
     image.save(jpeg, "JPEG", quality=QUALITY, optimize=True)
-    (folder / f"{source.key}.jpg").write(jpeg.getvalue())
-    return jpeg.tell()
+    return jpeg.getvalue()
