@@ -314,8 +314,8 @@ def test_each_adapter_has_its_own_rgb_verdict_with_the_reason():
     assert overview(report)[0]["dna k=3 n=8"]["rgb"].text == "1 degraded, 2 preserved"
     (table,) = tables.rgb_tables(report)
     shown = {name: [one.text for one in entries.values()] for name, entries in table.blocks[""]}
-    assert shown[seeds[0].cell] == ["preserved", "other", "−0.3", "contextual", "50.0 to 0.0"]
-    assert shown[seeds[2].cell] == ["degraded", "test", "−9.0", "counting", "80.0 to 71.0"]
+    assert shown[seeds[0].cell] == ["preserved", "other", "−0.3", "contextual", "from 50.0 to 0.0"]
+    assert shown[seeds[2].cell] == ["degraded", "test", "−9.0", "counting", "from 80.0 to 71.0"]
     assert dict(table.blocks[""])[seeds[1].cell]["change"].remark == "same answers"
     assert f"fell sharply in {seeds[0].cell} (contextual, by 50 points on 6 questions)." in " ".join(
         report.notes
@@ -394,6 +394,24 @@ def test_rows_of_two_sweeps_are_compared_with_no_seed_used_twice():
     report = report_of(cells, [graded(asked, first(share, asked), one.cell) for one, share in shares])
     found = line(report.comparisons)
     assert (found["kind"], found["difference"], found["seeds"]) == ("sweep", -20, 2)
+
+
+@pytest.mark.parametrize("chosen", [{}, {"train.lr": 1e-4}])
+def test_a_row_meets_its_own_sweeps_rivals_and_the_other_sweeps_counterpart(chosen):
+    methods = [("sft", None, 8), ("dna", 3, 8), ("dpo", 3, 8), ("dna", 3, 16)]
+    cells = [
+        cell(*method, 0, cell=f"{sweep}: {method[0]} {method[2]}", sweep=sweep, chosen=searched)
+        for sweep, searched in (("a", {}), ("b", chosen))
+        for method in methods
+    ]
+    found = [(kind, row.name, other.name) for kind, row, other in comparisons(pool_seeds(cells))]
+    within = [("sft", "dna 8", "sft 8"), ("sft", "dpo 8", "sft 8"), ("objective", "dna 8", "dpo 8")]
+    within += [("setting", "dna 16", "dna 8")]
+    expected = [
+        (kind, f"{sweep}: {row}", f"{sweep}: {other}") for sweep in "ab" for kind, row, other in within
+    ]
+    expected += [("sweep", f"b: {name} {n}", f"a: {name} {n}") for name, _, n in methods]
+    assert sorted(found) == sorted(expected)
 
 
 def test_rows_can_be_named_whole_or_word_by_word():

@@ -92,6 +92,29 @@ def test_other_models_keep_their_bases(compare):
     assert frozenset(["first: dna k=3 n=all", "second: dna k=3 n=all"]) in pairs(report)
 
 
+def kinds(report):
+    lines = overall(report.comparisons, "b").query("kind != 'base'")
+    return {(line.row, line.against): line.setting or line.kind for line in lines.itertuples()}
+
+
+def test_two_rows_are_said_to_differ_in_one_key_only_if_they_do(compare):
+    first, pair = sweep("first"), ("second: dna k=3 n=all", "first: dna k=3 n=all")
+    second = sweep("second", "train.lr=0.1")
+    assert kinds(compare(first, second)) == {pair: "train.lr"}
+    for rate, kind in (([], "model.quantization"), (["train.lr=0.1"], "sweep")):
+        assert kinds(compare(first, sweep("second", "model.quantization=none", *rate)))[pair] == kind
+    edit("data/train.jsonl", lambda rows: [rows[0] | {"answer": "Five"}, *rows[1:]])
+    assert kinds(compare(first, sweep("second", "train.lr=0.1"))) == {pair: "train.data, train.lr"}
+
+
+def test_the_sweeps_report_settings_hold_in_their_comparison(compare):
+    first = sweep("first", "report={rgb_margin: 5, names: {dna k=3 n=all: Ours, base: Untrained}}")
+    report = compare(first, sweep("second", "report={rgb_margin: 4, pictures: false, names: {dna: DNA}}"))
+    assert [row.name for row in report.rows] == ["Untrained", "first: Ours", "second: DNA k=3 n=all"]
+    assert (report.manifest.report.rgb_margin, report.manifest.report.pictures) == (4, False)
+    assert any("The smallest, 4, is used" in note for note in report.notes)
+
+
 def test_only_an_earlier_comparison_is_overwritten(compare):
     first, second = sweep("first"), sweep("second")
     for used in (first, sweep("third"), Location.of("data"), Location.of("s.yaml"), Location.of("out")):

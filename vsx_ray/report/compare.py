@@ -4,36 +4,24 @@ Names count for nothing here. Benchmarks are one where they asked the same, and 
 """
 
 import io
-import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import pandas as pd
 
 from vsx_ray.config.objectives import BASE
+from vsx_ray.config.report import ReportSettings
 from vsx_ray.errors import VsxError, some
 from vsx_ray.report.analysis import passes_of
 from vsx_ray.report.build import build_report
-from vsx_ray.report.manifest import MANIFEST_FILE, BenchmarkInfo, CellInfo, Manifest
+from vsx_ray.report.compared_settings import differing_settings, model_settings
+from vsx_ray.report.manifest import MANIFEST_FILE, BenchmarkInfo, CellInfo, Manifest, without_seed
 from vsx_ray.report.report import Report
 from vsx_ray.report.results import read_saved
+from vsx_ray.report.rows import renamed
 from vsx_ray.storage import Location
 from vsx_ray.versions import library_versions
-
-# Settings of the model that cannot change its replies. Its revision, not its name, says which weights it has.
-_NOT_OF_THE_MODEL = ("model.max_tokens", "model.trust_remote_code", "model.same_as")
-_CONNECTION = tuple(f"model.endpoint.{key}" for key in ("concurrency", "retries", "timeout", "key_env"))
-# A row shows these by itself, or they cannot change a result.
-_NOT_A_DIFFERENCE = (
-    "train.objective",
-    "train.k",
-    "train.n",
-    "train.seed",
-    "train.deepspeed",
-    "train.adapter",
-)
 
 
 @dataclass(eq=False)
@@ -70,12 +58,18 @@ def compare(folders: Sequence[Location], output: Location) -> Report:
     cells = _cells(sweeps, benchmarks)
     predictions, infos, notes = _predictions(sweeps, benchmarks)
     notes += _notes_on_pairing(sweeps, benchmarks)
+    settings = _report_settings(sweeps)
+    if any(one.manifest.report.rgb_margin != settings.rgb_margin for one in sweeps):
+        notes.append(
+            f"The sweeps differ in report.rgb_margin. The smallest, {settings.rgb_margin:g}, is used."
+        )
     manifest = Manifest(
         name=output.name,
         output=output.parent.uri,
         versions=library_versions(),
         synthetic=any(one.manifest.synthetic for one in sweeps),
         notes=[*notes, *(f"{one.label}: {note}" for one in sweeps for note in one.manifest.notes)],
+        report=settings,
         benchmarks=infos,
         cells=cells,
         compared=[folder.uri for folder in folders],
@@ -117,6 +111,21 @@ def _read(folders: Sequence[Location]) -> list[_Sweep]:
     return sweeps
 
 
+def _report_settings(sweeps: Sequence[_Sweep]) -> ReportSettings:
+    """The strictest of the sweeps' settings, and the names that each gave its own rows."""
+    names: dict[str, str] = {}
+    for sweep in sweeps:
+        for cell, name in sweep.names.items():
+            own, here = without_seed(cell), without_seed(name)
+            if (given := renamed(own, sweep.manifest.report.names)) != own and here.endswith(own):
+                names.setdefault(here, here.removesuffix(own) + given)
+    return ReportSettings(
+        rgb_margin=min(one.manifest.report.rgb_margin for one in sweeps),
+        names=names,
+        pictures=all(one.manifest.report.pictures for one in sweeps),
+    )
+
+
 def _hash(cell: CellInfo, entry: BenchmarkInfo) -> str | None:
     return cell.params.get(f"data_hash.{entry.name}") if entry.covers(cell.cell) else None
 
@@ -141,17 +150,6 @@ def _benchmarks(sweeps: Sequence[_Sweep]) -> list[_Benchmark]:
     return found
 
 
-def _model(cell: CellInfo) -> dict[str, Any]:
-    """What decides a base's answers, besides the questions."""
-    is_served = bool(cell.params.get("model.endpoint.url"))
-    left_out = (*_NOT_OF_THE_MODEL, *_CONNECTION, *(() if is_served else ("model.name",)))
-    return {
-        key: value
-        for key, value in cell.params.items()
-        if key.startswith(("model.", "eval.reading")) and key not in left_out and value is not None
-    }
-
-
 def _bases(sweeps: Sequence[_Sweep], benchmarks: Sequence[_Benchmark]) -> list[_Base]:
     found: list[_Base] = []
     for sweep in sweeps:
@@ -162,7 +160,7 @@ def _bases(sweeps: Sequence[_Sweep], benchmarks: Sequence[_Benchmark]) -> list[_
                 shared, (last, other) = asked.keys() & base.asked.keys(), base.cells[-1]
                 if (
                     last is not sweep
-                    and (_model(other), other.protocol) == (_model(cell), cell.protocol)
+                    and (model_settings(other), other.protocol) == (model_settings(cell), cell.protocol)
                     and {asked[one] == base.asked[one] for one in shared} == {True}
                 ):
                     break
@@ -189,38 +187,19 @@ def _cells(sweeps: Sequence[_Sweep], benchmarks: Sequence[_Benchmark]) -> list[C
         (one, cell, one.label) for one in sweeps for cell in one.manifest.cells if cell.objective != BASE
     ]
 
-    differing = _differing([(sweep, cell) for sweep, cell, _ in kept])
+    settings = differing_settings([(sweep.label, cell) for sweep, cell, _ in kept])
     return [
         cell.model_copy(
             update={
                 "cell": sweep.names[cell.cell],
                 "base": sweep.names[cell.base],
                 "sweep": label,
-                "swept": cell.swept | {key: one for key, one in _settings(cell).items() if key in differing},
+                "swept": cell.swept | values,
                 "mlflow_run_id": None,
             }
         )
-        for sweep, cell, label in kept
+        for (sweep, cell, label), values in zip(kept, settings, strict=True)
     ]
-
-
-def _settings(cell: CellInfo) -> dict[str, Any]:
-    """Its training's settings. What a search chose is an outcome, and the bases tell models apart."""
-    return {
-        key: value
-        for key, value in cell.params.items()
-        if key.startswith("train.")
-        and key not in cell.chosen
-        and not any(key == other or key.startswith(f"{other}.") for other in _NOT_A_DIFFERENCE)
-    }
-
-
-def _differing(cells: Sequence[tuple[_Sweep, CellInfo]]) -> set[str]:
-    values = defaultdict(set)
-    for _, cell in cells:
-        for key, value in _settings(cell).items():
-            values[key].add(json.dumps(value, sort_keys=True))
-    return {key for key, seen in values.items() if len(seen) > 1}
 
 
 def _predictions(
@@ -241,9 +220,9 @@ def _predictions(
             benchmark = sighted[entry.blind_of or entry.name, entry.source]
             name, cell = f"{benchmark.name}-blind" if entry.blind_of else benchmark.name, sweep.names[cell]
             # The analysis pairs only cells whose benchmark has one source.
-            renamed = {"name": name, "source": benchmark.entries[0][1].source, "cells": []}
-            renamed["blind_of"] = benchmark.name if entry.blind_of else None
-            info = infos.setdefault(name, entry.model_copy(update=renamed))
+            source, blind_of = benchmark.entries[0][1].source, benchmark.name if entry.blind_of else None
+            update: dict[str, object] = {"name": name, "source": source, "cells": [], "blind_of": blind_of}
+            info = infos.setdefault(name, entry.model_copy(update=update))
             if (earlier := tables.get((cell, name))) is None:
                 tables[cell, name] = replies.assign(cell=cell, benchmark=name)
                 info.cells.append(cell)

@@ -101,9 +101,17 @@ def series_by_axis(rows: Sequence[Row]) -> dict[Axis, list[list[Row]]]:
                 rest = frozenset(item for item in values.items() if item[0] not in axis)
                 # Another model or protocol has another base, so only a training key stays within one.
                 base = row.first.base if all(key.startswith("train.") for key in axis) else None
-                series[row.first.objective, base, rest].append(row)
-        found[axis] = list(series.values())
+                series[row.first.objective, base, rest, frozenset(row.first.chosen)].append(row)
+        found[axis] = [part for one in series.values() for part in _without_repeats(one, axis)]
     return found
+
+
+def _without_repeats(series: list[Row], axis: Axis) -> list[list[Row]]:
+    """Sweeps that each ran other values make one series. If they repeat a value, each has its own."""
+    if len(by_value(series, axis)) == len(series):
+        return [series]
+    sweeps = dict.fromkeys(row.first.sweep for row in series)
+    return [[row for row in series if row.first.sweep == sweep] for sweep in sweeps]
 
 
 def by_value(rows: Sequence[Row], axis: Axis) -> list[tuple[Any, list[Row]]]:
@@ -141,6 +149,7 @@ def _methods(trained: Sequence[Row]) -> Pairs:
     preference = [row for row in trained if row.first.objective != SFT]
     for row in preference:
         at_n = [one for one in supervised if (one.first.base, one.first.n) == (row.first.base, row.first.n)]
+        at_n = [one for one in at_n if one.first.sweep == row.first.sweep] or at_n
         # None is alike where each objective has a learning rate of its own.
         for other in [one for one in at_n if _alike(row.first, one.first)] or at_n:
             yield SFT, row, other
@@ -165,7 +174,7 @@ def _objectives(*rows: Row) -> frozenset[str]:
 
 
 def _alike(cell: CellInfo, other: CellInfo) -> bool:
-    """Equal in base, n and every other swept key that applies to both."""
+    """Equal in sweep, base, n and every other swept key that applies to both."""
     ours, theirs = swept(cell), swept(other)
     same_keys = all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys())
-    return same_keys and (cell.base, cell.n) == (other.base, other.n)
+    return same_keys and (cell.sweep, cell.base, cell.n) == (other.sweep, other.base, other.n)
