@@ -48,7 +48,7 @@ def test_the_csv_files_have_their_columns_and_the_predictions_accuracies(report)
         pd.read_csv(path(report, name), dtype={"k": str}) for name in ("cells.csv", "results.csv")
     )
     assert list(cells)[:9] == [
-        "cell", "status", "objective", "k", "n", "seed", "adapter", "mlflow_run_id", "train_seconds",
+        "cell", "status", "objective", "k", "n", "seed", "accuracy", "adapter", "mlflow_run_id",
     ]  # fmt: skip
     assert list(results)[:12] == [
         "cell", "objective", "k", "n", "seed", "benchmark", "sensor", "task",

@@ -69,6 +69,19 @@ def test_a_lead_over_the_next_best_is_no_win_while_a_noisier_row_may_be_better()
     assert "is clear, but it cannot be told apart from dpo k=1 n=8." in said((BASE, 0.3), *steady, *noisy)
 
 
+def test_many_close_rows_are_counted_and_not_listed():
+    rows = [(cell("sft", n=n, seed=0), 0.7 - n / 200) for n in range(1, 5)]
+    assert "sft n=2 is within noise, and so is its lead over sft n=3." in said((BASE, 0.3), *rows[:3])
+    assert "and so is its lead over 2 other rows." in said((BASE, 0.3), *rows)
+
+
+def test_a_lead_that_has_a_star_in_the_table_says_why_it_is_within_noise():
+    rows = (BASE, 0.3), (SFT, 0.675), (DNA, 0.7)
+    assert "2.5 points over sft n=8 is within noise once every pair of rows is allowed for." in said(
+        *rows, *((cell("sft", n=n, seed=0), 0.3) for n in range(1, 7))
+    )
+
+
 def test_seeds_that_disagree_make_no_winner():
     seeds = [(cell("dna", 3, 8, seed), share) for seed, share in enumerate([0.5, 0.5, 0.9])]
     text = said((BASE, 0.5), *seeds)
@@ -112,4 +125,4 @@ def test_the_short_table_has_the_highest_rows_and_their_base():
     lines = dict(table.blocks[""])
     assert list(lines) == [*(f"sft n={n}" for n in range(20, 12, -1)), "base"]
     assert [entry.text for entry in lines["sft n=20"].values()] == ["50.0", "+20.0", "yes"]
-    assert table.notes == ["This is 9 of the 21 rows."]
+    assert table.notes == ["Only 9 of the 21 rows are shown here."]

@@ -12,7 +12,9 @@ from matplotlib.colors import to_rgb
 
 from tests.browser import browser  # noqa: F401
 from tests.report.simulate import AWKWARD, cell, first, graded, path, questions, report_of, write_sweep
+from vsx_ray.config.report import ReportSettings
 from vsx_ray.report import answers, plots, thumbnails
+from vsx_ray.report.accuracy_plots import against_settings
 from vsx_ray.report.figures import Looks
 from vsx_ray.report.finding import finding
 from vsx_ray.report.page import render_page
@@ -25,6 +27,13 @@ TEXT_BOXES = """() => [...document.querySelectorAll("text")].map((text) => {
     return [text.textContent, (box.left - sheet.left + 1) / sheet.width, (box.right - sheet.left - 1) / sheet.width,
         (box.top - sheet.top + 2) / sheet.height, (box.bottom - sheet.top - 2) / sheet.height];
 })"""
+BROKEN_WORDS = r"""() => [...document.querySelectorAll("th[scope=col]")].flatMap((heading) => [...heading.childNodes])
+    .flatMap((node) => [...node.textContent.matchAll(/\w+/g)].filter((word) => {
+        const range = new Range();
+        range.setStart(node, word.index);
+        range.setEnd(node, word.index + word[0].length);
+        return range.getClientRects().length > 1;
+    }).map(String))"""
 
 
 @pytest.fixture
@@ -61,6 +70,16 @@ def pictures_load(page):
     return page.evaluate(
         "Promise.all([...document.images].map(image => image.decode())).then(all => all.length)"
     )
+
+
+def table_of(page, report, title):
+    """By row and heading, the text of a table in the report's page."""
+    page.set_content(render_page(report, {}))
+    table = page.locator(f"xpath=//h3[.='{title}']/following::table[1]")
+    headings, *rows = table.evaluate(
+        "one => [...one.rows].map(row => [...row.cells].map(cell => cell.innerText))"
+    )
+    return {row[0]: dict(zip(headings[1:], row[1:], strict=True)) for row in rows}
 
 
 def page_of(folder, change=lambda predictions: predictions):
@@ -210,16 +229,82 @@ def test_a_reply_that_looks_like_markup_stays_text(tmp_path, page):
     assert page.locator("#x").count() == 0
 
 
-def test_no_table_scrolls_sideways_and_headings_stay_in_view(table6, page):
-    visit(page, path(table6, "report.html"))
+@pytest.mark.parametrize("name", ["table6", "margin"])
+def test_no_table_scrolls_sideways_or_breaks_a_word_of_its_headings(name, request, page):
+    visit(page, path(request.getfixturevalue(name), "report.html"))
     page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
-    assert page.locator("th[scope=col]", has_text="structuralized").count() == 30
+    assert page.locator("th[scope=col]", has_text="structuralized").count() == 30 * (name == "table6")
     wide = "[...document.querySelectorAll('html, .scroll')].filter(one => one.scrollWidth > one.clientWidth).length"
     assert page.evaluate(wide) == 0
+    assert page.evaluate(BROKEN_WORDS) == []
+
+
+def test_headings_stay_in_view(table6, page):
+    visit(page, path(table6, "report.html"))
     block = page.locator("tbody", has=page.locator("th[scope=rowgroup]", has_text="depth"))
     block.locator("tr").nth(8).evaluate("row => row.scrollIntoView()")
     at_top = "document.elementFromPoint(300, 8).closest('tr').innerText"
     assert page.evaluate(at_top).split()[:2] == ["depth", "Existence"]
+
+
+def test_a_degraded_seed_and_a_fallen_task_are_in_view(page):
+    asked = pd.concat(
+        [questions(994, ["rgb"], ["counting"]), questions(6, ["rgb"], ["sensor_understanding"])]
+    )
+    cells = [cell(), *(cell("dna", 3, 8, seed) for seed in range(3))]
+    right = [first(share, asked) for share in (0.997, 0.997, 0.994)]
+    right.append(right[0] & ~first(0.09, asked))
+    report = report_of(cells, [graded(asked, own, one.cell) for own, one in zip(right, cells, strict=True)])
+    assert table_of(page, report, "Highest accuracy first")["dna k=3 n=8"]["RGB"] == "1 degraded, 2 preserved"
+    assert "RGB accuracy degraded for dna k=3 n=8 seed=2" in page.locator("#finding").inner_text()
+    assert page.locator(".caution", has_text="sensor_understanding, by 50 points on 6 questions").is_visible()
+    rows = table_of(page, report, "RGB accuracy of each adapter")
+    assert [(name[-6:], row["Verdict"], row["Decided by"]) for name, row in rows.items()] == [
+        ("seed=2", "degraded", "test"),
+        ("seed=0", "preserved", "test"),
+        ("seed=1", "preserved", "test"),
+    ]
+    fallen = rows["dna k=3 n=8 seed=1"]
+    assert fallen["Task that fell most"].startswith("sensor understanding")
+    assert fallen["Its accuracy"].startswith("from 50.0 to 0.0")
+
+
+def test_fewer_seeds_equal_answers_and_equal_columns_are_shown_as_such(page):
+    asked = questions(10, ["thermal"], ["counting", "position"])
+    cells = [cell(), cell("sft", n=8, seed=0), DNA, cell("dna", 3, 8, 1)]
+    shares = zip(cells, [0.5, 0.5, 0.8, 0.9], strict=True)
+    position = asked["task"] == "position"
+    report = report_of(
+        cells, [graded(asked, first(share, asked) & position, one.cell) for one, share in shares]
+    )
+    rows = table_of(page, report, "test: overall")
+    assert rows["dna k=3 n=8"]["Seeds"] == "2"
+    assert rows["dna k=3 n=8"]["vs SFT"].endswith("1 of 2 seeds")
+    assert rows["sft n=8"]["vs base"].endswith("same answers")
+    assert page.get_by_text("could still differ on other images").first.is_visible()
+    assert page.locator("details td b").all_inner_texts() == ["85.0", "42.5", "42.5"]
+
+
+def test_a_named_row_has_its_name_in_the_tables_plots_and_answers(tmp_path, page):
+    cells = [cell(), cell("sft", n=8, seed=0), cell("sft", n=16, seed=0), DNA]
+    names = ReportSettings(names={"dna k=3 n=8": "Ours", "sft": "SFT"})
+    folder = write_sweep(tmp_path, cells, questions(3, ["depth"]), blind=False, report=names)
+    visit(page, page_of(folder))
+    shown = ["base", "SFT n=8", "SFT n=16", "Ours"]
+    assert page.locator("#results ~ div th[scope=row]").all_inner_texts()[:4] == shown
+    assert page.locator("[name=first] option").all_inner_texts() == shown
+    drawn = {name: svg.decode() for name, _, svg, _ in plots.draw(load_report(folder))}
+    for name in ("objectives", "accuracy-by-n", "log-probs"):
+        assert ">Ours<" in drawn[name] and ">SFT" in drawn[name] and ">sft" not in drawn[name]
+
+
+def test_a_long_table_of_comparisons_opens_on_a_click(page):
+    asked = questions(2, ["depth"], ["counting"])
+    cells = [cell("sft", None, 8, 0, swept={"train.lr": rate}) for rate in range(1, 15)]
+    page.set_content(render_page(report_of(cells, [graded(asked, True, one.cell) for one in cells]), {}))
+    assert (pair := page.get_by_text("sft n=8 lr=2 − sft n=8 lr=1", exact=True)).is_hidden()
+    page.click("text=one row against another")
+    assert pair.is_visible()
 
 
 @pytest.mark.parametrize("name", ["table6", "margin", "searched", "awkward", "report"])
@@ -249,6 +334,32 @@ def test_each_swept_key_is_plotted_with_bars_that_do_not_merge(margin, table6):
     by_n = path(table6, "plots/accuracy-by-n.svg").read_text()
     bars = re.findall(r'<path d="M ([\d.]+) [\d.]+\s+L \1 [\d.]+\s+" clip-path', by_n)
     assert len(bars) == len(set(bars)) == 4 * 10
+
+
+@pytest.mark.parametrize(("sizes", "is_crowded"), [([8], False), ([8, 16, 32, 64], True)])
+def test_a_crowded_plot_keeps_only_the_rows_that_vary_and_the_base(sizes, is_crowded):
+    asked, methods = (
+        questions(2, ["depth"], ["counting"]),
+        [("sft", None), ("dpo", 1), ("dna", 1), ("dna", 3)],
+    )
+    cells = [cell(), *(cell(*method, n, 0) for method in methods for n in sizes)]
+    report = report_of(cells, [graded(asked, True, one.cell) for one in cells])
+    sheet = next(sheet for name, _, sheet in against_settings(report) if name == "accuracy-by-k")
+    others = [] if is_crowded else ["dpo k=1 n=8", "sft n=8"]
+    labels = sheet.panels[0].get_legend_handles_labels()[1]
+    assert set(labels) == {"base", *(f"dna n={n}" for n in sizes), *others}
+
+
+def test_a_key_that_differs_between_sweeps_is_plotted_with_a_line_for_each_objective():
+    asked = questions(2, ["depth"], ["counting"])
+    cells = [
+        cell(name, 1, 8, 0, cell=f"{sweep}: {name} k=1 n=8 seed=0", sweep=sweep, swept={"train.lr": rate})
+        for sweep, rate in (("slow", 1), ("fast", 2))
+        for name in ("dpo", "ipo")
+    ]
+    ((name, _, sheet),) = against_settings(report_of(cells, [graded(asked, True, one.cell) for one in cells]))
+    assert name == "accuracy-by-train.lr"
+    assert sheet.panels[0].get_legend_handles_labels()[1] == ["dpo k=1 n=8", "ipo k=1 n=8"]
 
 
 def test_objectives_differ_in_colour_and_in_marker():

@@ -42,8 +42,11 @@ def against_settings(report: Report) -> Plots:
         scored = set(_names(report, panels))
         rows = [row for row in report.rows if row.name in scored]
         for axis, series in series_by_axis(rows).items():
-            if all(len(by_value(one, axis)) == 1 for one in series):
+            if not (varied := [one for one in series if len(by_value(one, axis)) > 1]):
                 continue
+            levels = [row for row in rows if not any(row in one for one in series)]
+            if len(series) + len(levels) > MOST_POINTS:
+                series, levels = varied, [row for row in levels if row.is_base]
             name, label = AXES.get(axis[0], (axis[0], axis[0]))
             steps = by_value([row for one in series for row in one], axis)
             places = {row: place for place, (_, group) in enumerate(steps) for row in group}
@@ -52,7 +55,7 @@ def against_settings(report: Report) -> Plots:
             sheet = Sheet(list(panels), xlabel=label, ylabel=ACCURACY, ticks=ticks, height=2.8)
             for panel, lines in zip(sheet.panels, panels.values(), strict=True):
                 _series(panel, report, lines.set_index("row"), axis, series, places)
-                _levels(panel, report, lines[~lines["row"].isin([row.name for row in places])])
+                _levels(panel, report, lines[lines["row"].isin([row.name for row in levels])])
             title = f"{subject}: accuracy against {name}, with 95% intervals"
             yield f"accuracy-by-{name}{ending}", title, sheet
 
@@ -90,7 +93,8 @@ def rgb_changes(report: Report) -> Plots:
     )
     for panel, lines in zip(sheet.panels, panels.values(), strict=True):
         for line in lines.to_dict("records"):
-            x, look = gains[line["row"]], looks[line["row"]] | {"ls": ""}
+            x, look = gains[line["row"]], looks[line["row"]]
+            look["ls"] = ""
             panel.plot([x, x], [line["ci_low"], line["ci_high"]], color=look["color"], alpha=0.5, lw=1)
             panel.plot(x, line["difference"], label=line["row"], **look)
         panel.axhline(0, **zero)
@@ -158,9 +162,9 @@ def _label(report: Report, rows: Sequence[Row], axis: Axis) -> str:
     """The words that the names of a series share."""
     if len(rows) == 1:
         return rows[0].name
-    # A model's name is a word of its own; any other word belongs to the setting before it.
+    # A sweep's or a model's name is a word of its own; any other word belongs to the setting before it.
     names = [
-        re.split(r" (?=\S+=)" if axis[0] != "model.name" else " ", without_seed(row.first.cell))
+        re.split(r" (?=\S+=)|(?<=:) " if axis[0] != "model.name" else " ", without_seed(row.first.cell))
         for row in rows
     ]
     shared = " ".join(word for word in names[0] if all(word in name for name in names))

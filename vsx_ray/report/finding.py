@@ -15,6 +15,7 @@ from vsx_ray.report.tables import evaluated
 
 SHORT_ROWS = 8
 SHORT_BENCHMARKS = 3
+Pairs = set[frozenset[str]]
 
 
 def finding(report: Report) -> list[str]:
@@ -22,6 +23,7 @@ def finding(report: Report) -> list[str]:
         return ["No cell has results yet."]
     benchmark = benchmarks[0]
     lines, gains = ranked(report, benchmark), _gains(report, benchmark)
+    starred = _starred(report, benchmark)
     adapters = [line for line in lines if line["objective"] != BASE]
     if len(lines) == 1:
         subject, claims = lines[0], [f"{_scored(lines[0])}, where chance is {lines[0]['chance']:.1f}%."]
@@ -33,12 +35,12 @@ def finding(report: Report) -> list[str]:
     elif len({line["question_set"] for line in lines}) > 1:
         subject, claims = lines[0], ["the rows were asked different questions, so they are not ranked."]
     elif not adapters:
-        subject, claims = lines[0], [f"{_highest(lines)}.", *_lead(lines)]
+        subject, claims = lines[0], [f"{_highest(lines)}.", *_lead(lines, starred)]
     else:
-        subject, claims = adapters[0], _within_base(adapters, gains)
+        subject, claims = adapters[0], _within_base(adapters, gains, starred)
     claims[0] = f"On {report.label(benchmark)}, {claims[0]}"
     limits = list(_limits(report, benchmark, subject, lines, gains))
-    limits += ["the other benchmarks are not counted here"] * (len(benchmarks) > 1)
+    limits += ["this leaves out the other benchmarks"] * (len(benchmarks) > 1)
     return claims + [f"Keep in mind: {'; '.join(limits)}."] * bool(limits)
 
 
@@ -66,7 +68,7 @@ def short_tables(report: Report) -> Iterator[Table]:
     columns = {"0": columns["0"], BASE: "vs base", "clear": "Beyond noise"} | columns | {RGB: "RGB"}
     used = {key: heading for key, heading in columns.items() if any(key in one for one in entries.values())}
     left_out = len(rows) - len(entries)
-    notes = [f"This is {len(entries)} of the {len(rows)} rows."] * bool(left_out)
+    notes = [f"Only {len(entries)} of the {len(rows)} rows are shown here."] * bool(left_out)
     yield Table(report.manifest.labelled("Highest accuracy first"), used, {"": list(entries.items())}, notes)
 
 
@@ -87,6 +89,12 @@ def _gains(report: Report, benchmark: BenchmarkInfo) -> dict[str, Line]:
     return {line["row"]: line for line in lines[lines["kind"] == BASE].to_dict("records")}
 
 
+def _starred(report: Report, benchmark: BenchmarkInfo) -> Pairs:
+    """The pairs of rows whose planned comparison is significant."""
+    lines = overall(report.lines(report.comparisons, benchmark), benchmark.name)
+    return set(map(frozenset, lines.loc[lines["finding"] != UNDECIDED, ["row", "against"]].to_numpy()))
+
+
 def _scored(line: Line) -> str:
     return "{row} scored {accuracy:.1f}% (95% interval {ci_low:.1f} to {ci_high:.1f})".format(**line)
 
@@ -100,7 +108,7 @@ def _highest(lines: Sequence[Line], among: str = "") -> str:
     )
 
 
-def _lead(lines: Sequence[Line]) -> list[str]:
+def _lead(lines: Sequence[Line], starred: Pairs) -> list[str]:
     """Whether the first line is ahead of all others, by the test behind the † marks."""
     first, *others = lines
     if not others:
@@ -112,10 +120,13 @@ def _lead(lines: Sequence[Line]) -> list[str]:
         return [f"{lead}, the next best, is beyond noise."]
     if close[0] != others[0]["row"]:
         return [f"{lead}, the next best, is clear, but it cannot be told apart from {_names(close)}."]
-    return [f"{lead} is within noise" + f", as is that over {_names(close[1:])}" * (len(close) > 1) + "."]
+    rest = close[-1] if len(close) == 2 else f"{len(close) - 1} other rows"
+    # That test is stricter than the one behind a *, so the tables may seem to say otherwise.
+    strict = " once every pair of rows is allowed for" * (frozenset([first["row"], close[0]]) in starred)
+    return [f"{lead} is within noise{strict}" + f", and so is its lead over {rest}" * (len(close) > 1) + "."]
 
 
-def _within_base(adapters: Sequence[Line], gains: dict[str, Line]) -> list[str]:
+def _within_base(adapters: Sequence[Line], gains: dict[str, Line], starred: Pairs) -> list[str]:
     if not (gain := gains.get(adapters[0]["row"])):
         return [f"{_highest(adapters)}, but there is no result of the base on the same questions."]
     if gain["difference"] <= 0:
@@ -123,7 +134,7 @@ def _within_base(adapters: Sequence[Line], gains: dict[str, Line]) -> list[str]:
     equal = [line for line in adapters if line["accuracy"] == adapters[0]["accuracy"]]
     # Rows of equal accuracy can differ in how sure their gain is, so the least sure one speaks for all.
     gain = max((gains.get(line["row"], gain) for line in equal), key=lambda one: one["p_adjusted"])
-    return [f"{_highest(adapters)}, {_against_base(gain)}.", *_lead(adapters)]
+    return [f"{_highest(adapters)}, {_against_base(gain)}.", *_lead(adapters, starred)]
 
 
 def _across_bases(adapters: Sequence[Line], gains: dict[str, Line]) -> tuple[Line, list[str]]:
@@ -169,7 +180,7 @@ def _limits(
         which = "" if single == len(trained) else "for some rows "
         yield f"{which}one seed cannot show the noise of training"
     if tuned_keys(report) or sum(line["objective"] != BASE for line in lines) > 2:
-        yield "the best of several rows on the test set has an optimistic figure"
+        yield "the top score is optimistic, as it is the best of several on the same questions"
     if len({line["protocol"] for line in lines}) > 1:
         yield "the rows were scored under different protocols"
     if name in gains and gains[name]["mostly_unreadable"]:

@@ -88,7 +88,7 @@ def _unused_names(manifest: Manifest) -> Iterator[str]:
 def _tuned_on_test(report: Report) -> Iterator[str]:
     if keys := tuned_keys(report):
         yield (
-            f"The grid tries several values of {some(keys)}. The best row is picked on the test set, so its figure "
+            f"Several values of {some(keys)} were tried. The best row is picked on the test set, so its figure "
             "is optimistic. A `search` block picks settings on a validation set instead."
         )
 

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Mapping
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,9 +15,12 @@ from vsx_ray.report.finding import finding, short_tables
 from vsx_ray.report.report import Report
 from vsx_ray.report.search import search_tables
 from vsx_ray.report.spreadsheets import listed
+from vsx_ray.report.table import Table
 
-# As many as fit a laptop's screen beside the rows' names.
-MOST_COLUMNS = 10
+# In letters of a heading: a laptop's screen less the rows' names, and a column's least and greatest width.
+SCREEN, NARROWEST, WIDEST = 128, 12, 26
+# A longer table of comparisons starts folded.
+MOST_UNFOLDED = 20
 
 
 def render_page(report: Report, plots: Mapping[str, bytes]) -> str:
@@ -32,7 +36,6 @@ def render_page(report: Report, plots: Mapping[str, bytes]) -> str:
     YAML().dump(report.manifest.settings, settings)
     benchmarks = [
         {
-            "name": report.label(benchmark),
             "overview": tables.overview_table(report, benchmark),
             "tasks": tables.task_table(report, benchmark),
             "has_paper_tasks": has_paper_tasks(benchmark),
@@ -47,7 +50,8 @@ def render_page(report: Report, plots: Mapping[str, bytes]) -> str:
         short_tables=list(short_tables(report)),
         benchmarks=benchmarks,
         rgb=list(tables.rgb_tables(report)),
-        most_columns=MOST_COLUMNS,
+        column_groups=_column_groups,
+        most_unfolded=MOST_UNFOLDED,
         searches=list(search_tables(report.manifest)),
         listed=listed,
         controls=tables.controls_table(report),
@@ -55,3 +59,19 @@ def render_page(report: Report, plots: Mapping[str, bytes]) -> str:
         answers=answer_data(report),
         settings=settings.getvalue(),
     )
+
+
+def _column_groups(table: Table) -> list[list[str]]:
+    """The columns in groups of about equal size, each of which fits the screen with no word of a heading broken."""
+    widths = {
+        key: min(max(NARROWEST, *(len(word) + 2 for word in re.split(r"[ _]", heading))), WIDEST)
+        for key, heading in table.columns.items()
+    }
+    keys = list(widths)
+    for count in range(1, len(keys)):
+        groups = [
+            keys[len(keys) * place // count : len(keys) * (place + 1) // count] for place in range(count)
+        ]
+        if all(sum(widths[key] for key in group) <= SCREEN for group in groups):
+            return groups
+    return [keys]

@@ -1,6 +1,5 @@
 """A table that readers see, which the terminal, HTML, Markdown and LaTeX each print in their way."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -37,12 +36,6 @@ class Table:
 
     def has_mark(self, mark: str) -> bool:
         return any(mark in one.mark for one in self.entries)
-
-    def column_groups(self, most: int) -> list[list[str]]:
-        """The columns in as few groups as hold `most` each, of about equal size."""
-        keys = list(self.columns)
-        size = math.ceil(len(keys) / math.ceil(len(keys) / most))
-        return [keys[start : start + size] for start in range(0, len(keys), size)]
 
 
 def accuracy_entry(line: Line) -> Entry:

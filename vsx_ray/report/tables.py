@@ -218,7 +218,7 @@ def rgb_tables(report: Report) -> Iterator[Table]:
             before = line["task_accuracy"] - line["task_change"]
             entries["task"] = Entry(line["task"].replace("_", " "), remark=line["task_benchmark"])
             entries["fall"] = Entry(
-                f"{before:z.1f} to {line['task_accuracy']:.1f}",
+                f"from {before:z.1f} to {line['task_accuracy']:.1f}",
                 remark=f"{line['task_questions']:,.0f} questions",
             )
         lines.append((names[line["cell"]], entries))
