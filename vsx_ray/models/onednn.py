@@ -41,11 +41,13 @@ def fused(model: Any) -> Iterator[None]:
 
 def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """From (batch, heads, length, width), with scaled queries, to (batch, length, heads, width)."""
+    # ZeRO-3 replaces nn.functional.linear with one that takes no oneDNN tensor.
+    linear = torch.ops.aten.linear
 
     def head(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         # The scores stay with oneDNN, whose softmax is the quicker.
-        scores = nn.functional.linear(queries.to_mkldnn(), keys)
-        return nn.functional.linear(scores.softmax(-1), values).to_dense()
+        scores = linear(queries.to_mkldnn(), keys)
+        return linear(scores.softmax(-1), values).to_dense()
 
     by_head = (one.flatten(0, 1).contiguous() for one in (query, key, value.mT))
     with torch.autocast("cpu", enabled=False):
