@@ -60,9 +60,10 @@ def read_adapter(model: Any, location: Location, train: TrainSettings | None = N
     with ExitStack() as on_failure:
         replacements = _replace(model, found, on_failure)
         try:
-            adapted = get_peft_model(model, _plain_config(found, train))
+            adapted: Any = get_peft_model(model, _plain_config(found, train))
             on_failure.callback(adapted.unload)
-            if unused := set_peft_model_state_dict(adapted, state).unexpected_keys:
+            loading: Any = set_peft_model_state_dict(adapted, state)
+            if unused := loading.unexpected_keys:
                 raise ValueError(f"PEFT has no place for {unused[0]}")
         except (ValueError, RuntimeError) as error:
             cause = str(error).splitlines()[-1].strip()

@@ -110,8 +110,9 @@ class AdapterTensors:
             raise VsxError(f"has tensors, but is not among the target_modules of {CONFIG}")
         if not isinstance(layer, _ADAPTABLE):
             raise VsxError(f"is a {type(layer).__name__} here, which LoRA cannot adapt")
-        rank = config.rank_pattern.get(get_pattern_key(config.rank_pattern, old), config.r)
-        alpha = config.alpha_pattern.get(get_pattern_key(config.alpha_pattern, old), config.lora_alpha)
+        ranks, alphas = config.rank_pattern or {}, config.alpha_pattern or {}
+        rank = ranks.get(get_pattern_key([*ranks], old), config.r)
+        alpha = alphas.get(get_pattern_key([*alphas], old), config.lora_alpha)
         outputs, inputs = _matrix_shape(layer)[:2]
         if isinstance(layer, nn.Embedding):
             outputs, inputs = inputs, outputs
