@@ -62,6 +62,7 @@ def test_a_notebook_shows_progress_and_no_library_logs(monkeypatch):
     monkeypatch.setitem(
         sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: SimpleNamespace(kernel=1))
     )
+    monkeypatch.setenv("FORCE_COLOR", "1")  # as ipykernel does
     monkeypatch.setattr(sys, "stdout", out)
     monkeypatch.setattr(sys, "stderr", err)
     log = logging.getLogger("a library")
@@ -72,7 +73,7 @@ def test_a_notebook_shows_progress_and_no_library_logs(monkeypatch):
         log.addHandler(logging.StreamHandler())
         log.warning("logged")
         print("printed")
-        progress.say("news")
+        progress.Counter("Training", "steps", 4, always=True).advance(4)
     assert Path("sweep.log").read_text().split() == ["logged", "logged", "printed"]
     log.warning("afterwards")
-    assert (out.getvalue(), err.getvalue()) == ("news\n", "afterwards\n" * 2)
+    assert (out.getvalue(), err.getvalue()) == ("Training: 4/4 steps\n", "afterwards\n" * 2)

@@ -24,9 +24,17 @@ _relay: ContextVar[Relay | None] = ContextVar("relay", default=None)
 def plain_console(file: TextIO | None = None) -> Console:
     """Users' names and messages are never read as markup, and paths stay on one line."""
     file = file or sys.stdout
-    width = None if file.isatty() else 120
-    # In a notebook, rich would pass over `file` and display each line as a page of its own.
-    return Console(file=file, markup=False, emoji=False, highlight=False, width=width, force_jupyter=False)
+    return Console(
+        file=file,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        width=None if file.isatty() else 120,
+        # In a notebook, rich would pass over `file` and display each line as a page of its own.
+        force_jupyter=False,
+        # A notebook's kernel sets FORCE_COLOR, but cannot redraw bars: each refresh would add lines.
+        force_terminal=None if file.isatty() else False,
+    )
 
 
 @contextmanager
