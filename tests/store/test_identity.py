@@ -224,6 +224,8 @@ SETTINGS = [
     ("resources.activation_checkpointing=true", NOTHING, ""),
     ("resources.checkpoint_seconds=1", NOTHING, ""),
     ("report.rgb_margin=1", NOTHING, ""),
+    ("report.names={dna:Ours}", NOTHING, ""),
+    ("report.pictures=false", NOTHING, ""),
     ("mlflow.uri=sqlite:///other.db", NOTHING, ""),
     ("mlflow.copy_adapters=false", NOTHING, ""),
 ]
