@@ -1,5 +1,6 @@
 """Each training is a Ray Tune trial, with its settings as the config and its steps as the results."""
 
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -87,6 +88,8 @@ def run_trials(trainings: "Trainings", advance: Callable[[], None], run: RunCont
             trial_dirname_creator=lambda trial: trial.trial_id,
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,
+            # In a notebook, the reporter that Tune picks erases what the cell has shown so far.
+            progress_reporter=tune.CLIReporter() if "ipykernel" in sys.modules else None,
         )
     except KeyboardInterrupt:
         # Tune ends its trials after an error, but not after this.
