@@ -110,7 +110,7 @@ def become_worker(arguments: list[str]) -> None:
     from ray._private.runtime_env.context import RuntimeEnvContext
     from ray._private.utils import update_envs
     from ray._private.workers import setup_worker
-    from ray.core.generated.common_pb2 import Language
+    from ray.core.generated.common_pb2 import Language  # type: ignore[attr-defined]
 
     options, sys.argv = setup_worker.parser.parse_known_args(arguments)
     context = RuntimeEnvContext.deserialize(options.serialized_runtime_env_context or "{}")

@@ -74,7 +74,7 @@ class Decoding:
         for step in range(1, max_new_tokens + 1):
             logits = decoder.logits(hidden)
             if decoder.repetition_penalty != 1:
-                histories = [[*openings[row].tokens, *replies[row]] for row in unfinished]
+                histories = [[*openings[row].tokens, *replies[row]] for row in unfinished.tolist()]
                 logits = _penalised(decoder, logits, histories)
             chosen = logits.argmax(-1).cpu().numpy()
             for row, token in zip(unfinished, chosen.tolist(), strict=True):

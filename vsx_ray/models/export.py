@@ -64,7 +64,7 @@ def _untie_if_they_differ(model: Any) -> None:
     if embeddings.weight is head.weight:
         if ends == [embeddings, head]:
             return
-        head.weight = torch.nn.Parameter(head.weight.clone(), requires_grad=False)
+        head.weight = torch.nn.Parameter(head.get_parameter("weight").clone(), requires_grad=False)
     for config in (model.config, model.config.get_text_config()):
         if getattr(config, "tie_word_embeddings", False):
             config.tie_word_embeddings = False

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -37,7 +38,7 @@ def _quantise(
         part = part.float()
         scales.append(part.abs().amax(-1))
         scaled = (part * (1.0 / scales[-1].clamp(min=1e-38))[:, None]).view(-1).numpy()
-        codes = len(bounds) - sum((scaled <= bound).view("uint8") for bound in bounds)
+        codes: Any = len(bounds) - sum((scaled <= bound).view("uint8") for bound in bounds)
         packed.append(torch.from_numpy(codes[::2] << 4 | codes[1::2]))
     return torch.cat(packed).view(storage)[:, None], torch.cat(scales)
 
