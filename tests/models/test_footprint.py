@@ -212,7 +212,8 @@ def measured(model, work):
 def assert_close(model, planned, work):
     resident, working = measured(model, work)
     print(f"planned / measured: {(planned - OVERHEAD) / (resident + working):.2f}")
-    assert planned - OVERHEAD == pytest.approx(resident + working, rel=0.2)
+    # The plan allows for attention's tallest tiles, so it may be further above than below.
+    assert 0.9 < (planned - OVERHEAD) / (resident + working) < 1.25
     # Apart too, so that the weights cannot hide an error in the rest.
     assert model.footprint.idle() - OVERHEAD == pytest.approx(resident, rel=0.05)
     assert planned - model.footprint.idle() == pytest.approx(working, rel=0.25)
@@ -220,7 +221,8 @@ def assert_close(model, planned, work):
 
 @pytest.fixture(scope="module", params=[8, 2], ids=["own-keys", "grouped-heads"])
 def small(request, tmp_path_factory):
-    shape = stack(4, 256, 704, 8, num_key_value_heads=request.param, vocab_size=2048, initializer_range=0.02)
+    # Deep enough that the last layer, most of which is skipped, is a small part of it.
+    shape = stack(8, 256, 704, 8, num_key_value_heads=request.param, vocab_size=2048, initializer_range=0.02)
     return str(tiny.save("llava", tmp_path_factory.mktemp("small"), side=96, **shape))
 
 

@@ -1,7 +1,8 @@
 """A DeepSpeed engine over the LoRA weights, whose state can be read and restored whole."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import deepspeed
@@ -19,6 +20,7 @@ from vsx_ray.models.footprint import LARGEST_BUCKET
 from vsx_ray.models.local import LocalModel
 from vsx_ray.models.memory import is_out_of_memory
 from vsx_ray.training.errors import PassTooLarge
+from vsx_ray.training.flat import FlatWeights, ShardedWeight, flatten
 from vsx_ray.training.memory import PassLimit
 from vsx_ray.training.step import Pass, PassLoss
 
@@ -41,29 +43,27 @@ class _KnownGradients(torch.autograd.Function):
 class _Handover(nn.Module):
     """A loss whose gradients are the ones that it is given."""
 
-    def __init__(self, adapter: nn.Module, weights: list[Tensor]) -> None:
+    def __init__(self, weights: list[nn.Parameter]) -> None:
         super().__init__()
-        self.adapter, self._weights = adapter, weights
+        self.weights = nn.ParameterList(weights)
 
     def forward(self, gradients: list[Tensor]) -> Tensor:
-        return _KnownGradients.apply(gradients, *self._weights)
+        return _KnownGradients.apply(gradients, *self.weights)
 
 
-def _groups(model: LocalModel, weights: list[Any], train: TrainSettings) -> list[dict[str, Any]]:
+def _groups(model: LocalModel, train: TrainSettings) -> list[tuple[str, float, dict[str, nn.Parameter]]]:
+    """The trainable weights by their learning rate: its setting, its ratio to the language layers', and the weights."""
+    weights = {name: weight for name, weight in model.adapter.named_parameters() if weight.requires_grad}
     lr, vision_lr = train.learning_rates()
     if vision_lr is None:
-        return [{"params": weights, "setting": "lr", "ratio": 1.0}]
+        return [("lr", 1.0, weights)]
     parts = model.family.decoder(model.model), model.model.get_output_embeddings()
     language = {weight for part in parts for weight in part.parameters()}
     groups = [
-        {"params": [one for one in weights if one in language], "setting": "lr", "ratio": 1.0},
-        {
-            "params": [one for one in weights if one not in language],
-            "setting": "vision_lr",
-            "ratio": vision_lr / lr,
-        },
+        ("lr", 1.0, {name: one for name, one in weights.items() if one in language}),
+        ("vision_lr", vision_lr / lr, {name: one for name, one in weights.items() if one not in language}),
     ]
-    return [group for group in groups if group["params"]]
+    return [group for group in groups if group[-1]]
 
 
 class Engine:
@@ -76,12 +76,19 @@ class Engine:
     def __init__(self, loss: PassLoss, train: TrainSettings, limit: PassLimit | None = None) -> None:
         self.loss, self._limit = loss, limit or PassLimit(loss.model)
         self._stage = train.deepspeed.stage
-        self._weights = {
-            name: weight for name, weight in loss.adapter.named_parameters() if weight.requires_grad
-        }
-        groups = _groups(loss.model, list(self._weights.values()), train)
+        self._flats: list[FlatWeights] = []
+        groups = []
+        for setting, ratio, weights in _groups(loss.model, train):
+            flats = (
+                [ShardedWeight(*one) for one in weights.items()]
+                if self._stage == 3
+                else flatten(weights, loss.model.dtype)
+            )
+            groups.append({"params": [flat.parameter for flat in flats], "setting": setting, "ratio": ratio})
+            self._flats += flats
+        parameters = [flat.parameter for flat in self._flats]
         self._adam = torch.optim.AdamW(groups, train.lr, weight_decay=train.weight_decay, fused=True)
-        bucket = min(LARGEST_BUCKET, 2 * sum(weight.numel() for weight in self._weights.values()))
+        bucket = min(LARGEST_BUCKET, 2 * sum(one.numel() for one in parameters))
         # DeepSpeed's bf16 mode is left off: it would hold the LoRA weights in bf16, not only compute in it.
         config = {
             "train_micro_batch_size_per_gpu": 1,
@@ -97,10 +104,15 @@ class Engine:
         }
         # DeepSpeed would test each of its ops, and on a CPU compile one, which takes half a minute and a compiler.
         vars(deepspeed.ops)["__compatible_ops__"] = {}
-        module = loss if self._stage == 3 else _Handover(loss.adapter, list(self._weights.values()))
+        module = loss if self._stage == 3 else _Handover(parameters)
         self._engine: Any = deepspeed.initialize(model=module, optimizer=self._adam, config=config)[0]
         if self._stage in (1, 2):
             self._start_later_groups()
+        self._refresh()
+
+    def _refresh(self) -> None:
+        for flat in self._flats:
+            flat.refresh()
 
     def _start_later_groups(self) -> None:
         """DeepSpeed looks for every group's moments just once, when only the first group has taken a step."""
@@ -126,6 +138,7 @@ class Engine:
             for together in ([batch] for batch in passes) if splits_sum else [passes]:
                 self._engine.backward(self._engine(self._gradients(together)))
         self._engine.step()
+        self._refresh()
         norm = self._engine.get_global_grad_norm()
         return float("nan") if norm is None else float(norm)
 
@@ -136,7 +149,7 @@ class Engine:
             if batch.weight
             for part in self._limit.run(batch, self._gradients_or_nothing)
         )
-        total = next(parts, None) or [torch.zeros_like(weight) for weight in self._weights.values()]
+        total = [torch.zeros_like(flat.parameter) for flat in self._flats]
         for part in parts:
             for gradient in total:
                 gradient.add_(part.pop(0))
@@ -145,8 +158,11 @@ class Engine:
     def _gradients_or_nothing(self, batch: Pass) -> list[Tensor]:
         sums = self.loss.sums
         try:
-            weights = list(self._weights.values())
-            return list(torch.autograd.grad(self.loss(batch), weights, materialize_grads=True))
+            weights = {name: weight for flat in self._flats for name, weight in flat.weights.items()}
+            found = torch.autograd.grad(self.loss(batch), list(weights.values()), materialize_grads=True)
+            gradients = dict(zip(weights, found, strict=True))
+            del found
+            return [flat.join({name: gradients.pop(name) for name in flat.weights}) for flat in self._flats]
         except Exception:
             self.loss.sums = sums
             raise
@@ -167,40 +183,47 @@ class Engine:
     def weights(self) -> dict[str, Tensor]:
         """Every worker must call this, as it must `state` and `restore`."""
         read = safe_get_full_fp32_param if self._stage else Tensor.detach
-        return {name: read(weight).to("cpu", copy=True) for name, weight in self._weights.items()}
+        return self._named(read)
 
     def state(self) -> dict[str, Tensor]:
         """Weights and Adam's moments, the same for any ZeRO stage and number of workers."""
         state = self.weights()
-        for name, weight in self._weights.items():
-            for moment in _MOMENTS:
-                if self._stage:
-                    value = safe_get_full_optimizer_state(weight, moment)
-                else:
-                    value = self._adam.state[weight].get(moment, torch.zeros_like(weight))
-                state[f"{name}/{moment}"] = value.to("cpu", copy=True)
+        for moment in _MOMENTS:
+            state |= self._named(partial(self._moment, moment), f"/{moment}")
         return state
+
+    def _moment(self, moment: str, parameter: Tensor) -> Tensor:
+        if self._stage:
+            return safe_get_full_optimizer_state(parameter, moment)
+        return self._adam.state[parameter].get(moment, torch.zeros_like(parameter))
+
+    def _named(self, read: Callable[[Tensor], Tensor], suffix: str = "") -> dict[str, Tensor]:
+        return {
+            name + suffix: value.to("cpu", copy=True)
+            for flat in self._flats
+            for name, value in flat.split(read(flat.parameter)).items()
+        }
 
     @torch.no_grad()
     def restore(self, state: dict[str, Tensor], steps: int, idle: Pass) -> None:
         # Adam's state exists only after a first step, so take one that changes nothing.
         with torch.enable_grad():
             self.step([idle], lr=0.0)
-        for name, weight in self._weights.items():
+        for flat in self._flats:
+            parameter = flat.parameter
             for moment in _MOMENTS:
-                value = state[f"{name}/{moment}"].to(weight.device)
+                value = flat.join(state, f"/{moment}").to(parameter.device)
                 if self._stage:
-                    safe_set_full_optimizer_state(weight, value, moment)
-                elif moment in self._adam.state[weight]:
-                    self._adam.state[weight][moment].copy_(value)
+                    safe_set_full_optimizer_state(parameter, value, moment)
+                elif moment in self._adam.state[parameter]:
+                    self._adam.state[parameter][moment].copy_(value)
             if self._stage:
-                safe_set_full_fp32_param(weight, state[name].to(weight.device))
-            else:
-                weight.copy_(state[name])
+                safe_set_full_fp32_param(parameter, flat.join(state).to(parameter.device))
         # A second such step would decay the moments, so the model's own copy is refreshed by hand.
-        for name, weight in self._weights.items():
-            with deepspeed.zero.GatheredParameters(weight, modifier_rank=0, enabled=self._stage == 3):
-                weight.copy_(state[name])
+        for flat in self._flats:
+            with deepspeed.zero.GatheredParameters(flat.parameter, modifier_rank=0, enabled=self._stage == 3):
+                flat.parameter.copy_(flat.join(state))
+        self._refresh()
         for entry in self._adam.state.values():
             if "step" in entry:
                 entry["step"].fill_(steps)
