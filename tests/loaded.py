@@ -1,5 +1,8 @@
 """Short ways to a loaded model, a recipe and a loss. Models load on the GPU if there is one."""
 
+from contextlib import nullcontext
+from unittest import mock
+
 import torch
 
 from vsx_ray.config.cells import Recipe
@@ -23,7 +26,10 @@ def source(name, **settings):
 
 
 def load(name, cache=None, **settings):
-    return LocalModel.load(source(name, **settings), cache, best_device())
+    """NF4 stays packed, as a large model's does, unless the type is left to `auto`."""
+    is_auto = settings.get("dtype") == "auto"
+    with nullcontext() if is_auto else mock.patch.object(LocalModel, "unpack_for_training"):
+        return LocalModel.load(source(name, **settings), cache, best_device())
 
 
 def without_bf16(monkeypatch):

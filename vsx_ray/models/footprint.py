@@ -76,9 +76,8 @@ class Footprint:
         return self._unpacked() if self._unpacked().idle() <= 0.7 * memory else self
 
     def for_training(self, memory: float) -> Self:
-        """With a small model's weights unpacked, where each product would otherwise have to widen them."""
-        small = self._unpacked().idle() - OVERHEAD <= 0.2 * memory
-        return self._unpacked() if small and self.computed > self.stored else self
+        """With the weights unpacked once, and not for each product, if they are a small part of the memory."""
+        return self._unpacked() if self._unpacked().idle() - OVERHEAD <= 0.22 * memory else self
 
     def _unpacked(self) -> Self:
         return replace(self, quantised=False, stored=self.computed)
@@ -124,16 +123,16 @@ class Footprint:
         kept = working = 0.0
         for stack, tokens, tiles in stacks:
             layer = tokens * self._kept(stack, train) + tiles
-            if self.computed == 2:  # the LoRA weights' bf16 copies
-                layer += 2 * stack.lora_weights(rank) / stack.layers
             kept += stack.layers * (tokens * stack.width * self.computed if recompute else layer)
             gradients = tokens * (2 * stack.inner + 2 * stack.width) * self.computed
             working = max(working, recompute * layer + gradients + self._unpacked_matrix())
         logits = size.logits * model.vocabulary * 12
         # In fp32: the LoRA weights, Adam's two moments and the step's gradient; ZeRO adds a master copy.
         state = 4 * lora * (5 if train.deepspeed.stage else 4)
+        if self.computed == 2:  # the copy that passes compute with
+            state += 2 * lora
         # A pass's own gradient grows as its activations are freed, and then goes through the bucket.
-        gradient = 4 * lora + max(working, 4 * min(2 * lora, LARGEST_BUCKET))
+        gradient = self.computed * lora + max(working, 4 * min(2 * lora, LARGEST_BUCKET))
         busiest = max(kept + max(working, logits), gradient, self._reading(size))
         return self.idle() + state + self._with_prefixes(size, busiest)
 
