@@ -152,6 +152,10 @@ def test_how_to_ask_is_looked_up_and_never_guessed(swept, tmp_path):
         == 1
     )
 
+    # As another trainer leaves it, so there is no way that it was scored.
+    Path("moved/vsx.json").unlink()
+    assert api.load("moved").setup.for_choices().protocol == "generate"
+
 
 def test_sensors_are_the_adapters_own(swept):
     model = api.load(swept.adapter, protocol="text")

@@ -43,6 +43,9 @@ class Setup:
     ) -> "Setup":
         """`scorings` take the place of the adapter's own records."""
         scorings = find_scorings(adapter) if scorings is None else scorings
+        # Another trainer's adapter may never have been scored. It is then asked as a sweep would ask it.
+        if not (scorings or asking.protocol or Provenance.stored(adapter)):
+            asking = replace(asking, protocol=EvalSettings.model_fields["protocol"].default)
         models = [one.model for one in scorings if one.model]
         if any(model != models[0] for model in models):
             cells = some(list(dict.fromkeys(one.cell for one in scorings)))
