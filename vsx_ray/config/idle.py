@@ -98,7 +98,10 @@ def _idle_in_evaluation(point: SweepFile) -> Iterator[tuple[str, Idle]]:
     by_protocol = ("eval.protocol", "eval.benchmarks")
     if "generate" not in protocols:
         unused = Idle("only `protocol: generate` uses it", by_protocol)
-        yield from dict.fromkeys(("eval.max_new_tokens", "eval.reading"), unused).items()
+        yield "eval.reading", unused
+        # Whether a benchmark has free text is not known before its file is read.
+        advice = ". To vary it for free text, give that benchmark this protocol"
+        yield "eval.max_new_tokens", Idle(unused.reason + advice, by_protocol)
     in_place = Idle("`protocol: text` shows no options to move", by_protocol)
     if protocols == {"text"}:
         yield "eval.circular", in_place
