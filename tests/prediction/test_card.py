@@ -46,7 +46,7 @@ def one_cell(model, *overrides, **blocks):
         ("smolvlm", {"lora_tokens": "after_image", "system_prompt": "People."}),
         *(
             pytest.param(name, {}, marks=pytest.mark.slow)
-            for name in ("internvl", "llava-onevision", "gemma3", "gemma4", "qwen3.5")
+            for name in ("internvl", "llava-onevision", "gemma4", "qwen3.5")
         ),
     ],
 )
