@@ -185,7 +185,11 @@ class Tracker:
             if (adapter := Location.of(cell.adapter)).is_local:
                 runs.client.log_artifacts(run.info.run_id, adapter.uri, "adapter")
             else:
-                _upload(runs, run.info.run_id, {f"adapter/{file.name}": file for file in adapter.children()})
+                _upload(
+                    runs,
+                    run.info.run_id,
+                    {f"adapter/{name}": adapter / name for name in adapter.files_below()},
+                )
             sent[ADAPTER_COPIED] = "true"
         runs.update(run, metrics=metrics, tags=tags | sent, stale_tags=RESULT_TAGS)
         runs.set_status(run, STATUSES[cell.status])
