@@ -17,7 +17,7 @@ test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile $(ARGS)
 
 test-slow: setup
-	$(BIN)/pytest -m slow $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

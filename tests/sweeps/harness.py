@@ -66,8 +66,10 @@ def titled(processes, title):
 class Site(ExitStack):
     """A user's machine: a home folder of its own, no Ray or MLflow settings, and the processes started on it."""
 
-    def __init__(self):
+    def __init__(self, forks=False):
+        """With `forks`, its Ray nodes start their workers quickly."""
         super().__init__()
+        self._python = ["python", "-m", *["tests.sweeps.forking"] * forks]
         # Not under pytest's folder, whose path is too long for Ray's sockets.
         self.folder = Path(tempfile.mkdtemp(prefix="vsx"))
         self.callback(shutil.rmtree, self.folder, ignore_errors=True)
@@ -111,13 +113,14 @@ class Site(ExitStack):
             "--dashboard-agent-listen-port=0",
         ]
         sizes = ["--object-store-memory=200000000", f"--ray-client-server-port={free_port()}"]
-        process = self.start("python", "-m", "vsx_ray.cluster.head", *ports, *sizes, *arguments, **variables)
+        command = [*self._python, "vsx_ray.cluster.head", *ports, *sizes, *arguments]
+        process = self.start(*command, PYTHONPATH=str(ROOT), **variables)
         wait_for(lambda: "Ray runtime started" in process.printed() or process.poll() is not None, pause=0.2)
         assert process.poll() is None, process.printed()
         return process
 
     def node(self, *arguments, wrapper=(), **variables):
-        command = ["python", "-m", "tests.sweeps.node", self.address, *arguments]
+        command = [*self._python, "tests.sweeps.node", self.address, *arguments]
         process = self.start(*wrapper, *command, PYTHONPATH=str(ROOT), **variables)
         wait_for(lambda: "joined" in process.printed() or process.poll() is not None, pause=0.2)
         assert process.poll() is None, process.printed()

@@ -118,7 +118,7 @@ def test_two_nodes_share_nothing_but_s3_and_mlflow(tiny_model):
         assert "output must be shared storage" in site.run(*submit, f"output={private}/out", status=1)
         job = site.start(*submit, "output=s3://runs/out?region=us-east-1")
         wait_for(lambda: titled(family(node), "ray::RayTrainWorker") or job.poll() is not None, pause=0.5)
-        finish(job)
+        printed = finish(job)
 
         stored = {one.key: one for one in bucket.objects.all()}
         assert {"out/s/report.html", "out/s/predictions.parquet", "out/s/sweep.log"} <= stored.keys()
@@ -126,4 +126,4 @@ def test_two_nodes_share_nothing_but_s3_and_mlflow(tiny_model):
         (weights,) = (one for key, one in stored.items() if key.endswith("adapter_model.safetensors"))
         assert all(np.any(tensor) for tensor in safetensors.numpy.load(weights.get()["Body"].read()).values())
         _, runs = cell_runs(f"http://127.0.0.1:{tracking}", "s")
-        assert len(runs) == 2 and all("b/all/all" in run.data.metrics for run in runs)
+        assert len(runs) == 2 and all("b/all/all" in run.data.metrics for run in runs), printed

@@ -73,7 +73,7 @@ class Rig:
 
 @pytest.fixture(scope="module")
 def rig(tiny_model):
-    with Site() as site:
+    with Site(forks=True) as site:
         yield Rig(site, tiny_model("qwen2-vl"))
 
 
