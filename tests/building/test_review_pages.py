@@ -104,6 +104,15 @@ def middle(element):
     return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
 
+def first_of(held, page):
+    """Routes are delivered only while the page is being waited on."""
+    for _ in range(3000):
+        if held:
+            return held[0]
+        page.wait_for_timeout(20)
+    pytest.fail("The page sent no request.")
+
+
 def saved(sitting):
     return records(sitting.file) if sitting.file.exists() else []
 
@@ -213,18 +222,16 @@ def test_a_slow_double_click_and_a_held_key_save_once(page, sitting):
 
 def test_presses_during_a_dropped_connection_are_not_queued(page, sitting):
     visit(page, sitting.address)
-    page.route("**/api/*", lambda route: route.abort())
+    is_down, held = True, []
+    # One route for both states: a request can slip through while routes are being exchanged.
+    page.route("**/api/*", lambda route: route.abort() if is_down else held.append(route))
     for _ in range(2):
         press(page, "a", "Not saved")
-    page.unroute_all()
-    held = []
-    page.route("**/api/*", lambda route: held.append(route))
+    is_down = False
     for _ in range(4):
         page.keyboard.press("a")
         page.clock.run_for(1000)
-    while not held:
-        page.wait_for_timeout(20)
-    held[0].continue_()
+    first_of(held, page).continue_()
     look(page, "1 of 4 done")
     assert len(held) == len(saved(sitting)) == 1
 
@@ -241,14 +248,13 @@ def test_nothing_is_saved_without_the_picture(file, page, sitting):
     held = []
     page.route("**/pictures/*", lambda route: held.append(route), times=1)
     page.goto(sitting.address, wait_until="commit")
-    while not held:
-        page.wait_for_timeout(20)
+    request = first_of(held, page)
     page.clock.run_for(5000)
     page.keyboard.press("a")
     assert "not loaded" in page.inner_text("#notice")
     for image in file.parent.glob("*.png"):
         picture(image, 99)
-    held[0].continue_()
+    request.continue_()
     page.get_by_text("changed during this run").wait_for()
     page.clock.run_for(5000)
     page.keyboard.press("a")

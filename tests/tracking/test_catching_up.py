@@ -144,5 +144,5 @@ def test_vsx_ui_finds_a_sweep_that_ends_while_it_serves(output, client, monkeypa
     monkeypatch.setattr(signal, "signal", lambda *handler: None)
     with pytest.raises(SystemExit, match="0"):
         main(["ui", str(output), "--no-browser"])
-    assert "MLflow: http://127.0.0.1:9/#/experiments/" in capsys.readouterr().out
+    assert "MLflow: http://127.0.0.1:9/vsx/#/experiments/" in capsys.readouterr().out
     assert set(runs(client, "later")) == {"later", "base"}
