@@ -6,9 +6,9 @@ Description: The bucket, roles and launch templates of a vsx_ray cluster
 
 Parameters:
   Image:
-    Description: The SSM parameter that names an Ubuntu image of Amazon's, with an NVIDIA driver for CUDA 13
+    Description: The SSM parameter that names an Ubuntu image of Amazon's, with Python 3.14 and an NVIDIA driver for CUDA 13
     Type: AWS::SSM::Parameter::Value<AWS::EC2::Image::Id>
-    Default: /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+    Default: /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-26.04/latest/ami-id
 
 Resources:
   Bucket:

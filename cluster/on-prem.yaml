@@ -1,5 +1,5 @@
 # Machines of your own, reached over SSH. docs/cluster.md gives the steps, and what has been tested.
-# Each needs Python 3.11 or later and, if it has GPUs, an NVIDIA driver for CUDA 13.
+# Each needs Python 3.14 and, if it has GPUs, an NVIDIA driver for CUDA 13.
 # Run `ray up cluster/on-prem.yaml` from the project folder.
 
 # ---- Fill in the lines marked FILL IN. ----

@@ -15,13 +15,13 @@ sys.exit(not os.path.exists(sysconfig.get_path("include") + "/Python.h"))' 2>/de
 }
 
 install_tools() {
-  local packages=(build-essential python3-dev python3-venv)
+  local packages=(build-essential python3.14-dev python3.14-venv)
   # Nobody can answer a password prompt on a worker.
   sudo -n apt-get --version >/dev/null || fail "install these packages first: ${packages[*]}"
   # A new cloud machine updates itself for some minutes, holding locks that `apt-get update` never waits for.
   for _ in {1..60}; do
     sudo -n apt-get update -q &&
-      sudo -n DEBIAN_FRONTEND=noninteractive apt-get install -qy "${packages[@]}" && return
+      sudo -n env DEBIAN_FRONTEND=noninteractive apt-get install -qy "${packages[@]}" && return
     echo "vsx: apt-get failed, and will be tried again in 10 seconds."
     sleep 10
   done
@@ -36,9 +36,10 @@ echo '. ~/vsx/cluster/env.sh' >>~/vsx.env
 # Ray's own commands, such as `ray down`, find `ray` through ~/.bashrc.
 grep -qs vsx.env ~/.bashrc || echo '. ~/vsx.env' >>~/.bashrc
 
-python=$(command -v ~/venv/bin/python || command -v python3) || fail "there is no python3."
-"$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
-  fail "$python is older than 3.11. Make ~/venv with a newer Python, of the same version on every machine."
+python=$(command -v ~/venv/bin/python || command -v python3.14) ||
+  fail "there is no python3.14. Install it, or make ~/venv with it."
+"$python" -c 'import sys; sys.exit(sys.version_info[:2] != (3, 14))' ||
+  fail "$python is not Python 3.14. Make ~/venv again, with the same release of 3.14 on every machine."
 has_tools || install_tools
 test -x ~/venv/bin/pip || "$python" -m venv ~/venv
 

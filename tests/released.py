@@ -23,5 +23,5 @@ def unpack_released(folder):
 def released_code(tmp_path):
     try:
         return unpack_released(tmp_path)
-    except (FileNotFoundError, subprocess.CalledProcessError):
+    except FileNotFoundError, subprocess.CalledProcessError:
         pytest.skip(f"needs git and the history back to {RELEASED}")

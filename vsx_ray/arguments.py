@@ -7,17 +7,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from vsx_ray.errors import VsxError, shown
 
-P = ParamSpec("P")
-R = TypeVar("R")
 _WORDS = {str: "text", int: "a whole number", float: "a number", bool: "True or False", NoneType: "None"}
 _WRONG = object()
 
 
-def checked(function: Callable[P, R]) -> Callable[P, R]:
+def checked[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Holds each argument to its annotation. A file that cannot be read or written raises VsxError too."""
     signature = inspect.signature(function)
 
@@ -46,7 +44,7 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
 def _as(kind: Any, value: Any) -> Any:
     """`value` as that kind, or _WRONG. What the annotation does not settle is left to the function."""
     origin, members = get_origin(kind), get_args(kind)
-    if origin in (Union, UnionType):
+    if origin is UnionType:
         return next((found for one in members if (found := _as(one, value)) is not _WRONG), _WRONG)
     if origin is Literal:
         return value if isinstance(value, str) and value in members else _WRONG
@@ -80,7 +78,7 @@ def _as(kind: Any, value: Any) -> Any:
 
 def _described(kind: Any) -> str:
     origin, members = get_origin(kind), get_args(kind)
-    if origin in (Union, UnionType):
+    if origin is UnionType:
         is_path = any(one is Path or get_origin(one) is os.PathLike for one in members)
         return " or ".join(_described(one) for one in members if not (is_path and one is str))
     if origin is Literal:

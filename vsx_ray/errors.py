@@ -131,7 +131,7 @@ _SECRET_BLOCKS = {"endpoint", "mlflow"}
 
 
 def explain(
-    error: "ValidationError", schema: Any = None, under: str = "", spellings: Mapping[str, str] | None = None
+    error: ValidationError, schema: Any = None, under: str = "", spellings: Mapping[str, str] | None = None
 ) -> list[str]:
     """One sentence for each wrong key or value. No secret is repeated, so raise the result `from None`.
 
@@ -174,7 +174,7 @@ def _unknown_key(path: tuple[str, ...], keys: list[str], spellings: Mapping[str,
     )
 
 
-def _wrong_value(path: tuple[str, ...], problems: "list[ErrorDetails]", choices: list[str]) -> str:
+def _wrong_value(path: tuple[str, ...], problems: list[ErrorDetails], choices: list[str]) -> str:
     key, kind, value = ".".join(path) or "the whole", problems[0]["type"], problems[0]["input"]
     # Of a union's members, one that has the value's type says the most.
     telling = [problem for problem in problems if not problem["type"].endswith("_type")] or problems

@@ -84,12 +84,12 @@ class _Source(Protocol):
 # Pictures
 
 
-def pixel_key(image: "Image") -> str:
+def pixel_key(image: Image) -> str:
     """Equal keys mean that a model sees the same picture."""
     return digest(b"%dx%d " % image.size + image.tobytes())
 
 
-def pixel_memo_key(reader_version: int, file_hash: str, display: "Display") -> str:
+def pixel_memo_key(reader_version: int, file_hash: str, display: Display) -> str:
     """Names what was learnt by decoding a file under a display rule."""
     from PIL import __version__ as pillow_version
 
@@ -203,7 +203,7 @@ def lettered_key(data: str, order: str, instruction: str) -> str:
 
 
 def training_keys(
-    source: _Source, recipe: "Recipe", data: str, full_steps: int, validation: Any
+    source: _Source, recipe: Recipe, data: str, full_steps: int, validation: Any
 ) -> tuple[str, str]:
     """A training's key, and the one that it had in version 0.2.0, which differs only for some plugins.
 
@@ -281,7 +281,7 @@ def labelled_requests_key(requests: Sequence[_Request]) -> str:
 
 
 def served_reply_key(
-    name: str, revision: str | None, endpoint: "Endpoint", prompt: _Prompt, max_new_tokens: int
+    name: str, revision: str | None, endpoint: Endpoint, prompt: _Prompt, max_new_tokens: int
 ) -> str:
     # `accept_empty` decides what is done with a reply, and not what the server sends.
     settings = endpoint.identity() | {"accept_empty": None}

@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from datetime import timedelta
-from typing import TextIO, TypeVar
+from typing import TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-T = TypeVar("T")
 # Work that ends sooner than this shows nothing.
 _QUIET_SECONDS = 2
 _SECONDS_BETWEEN_LINES = 20
@@ -112,7 +111,7 @@ class Counter:
         self.update(self._done, self._done)
 
 
-def counted(items: Iterable[T], stage: str, unit: str, total: int | None = None) -> Iterator[T]:
+def counted[T](items: Iterable[T], stage: str, unit: str, total: int | None = None) -> Iterator[T]:
     counter = Counter(stage, unit, len(items) if isinstance(items, Sized) else total)
     for item in items:
         yield item

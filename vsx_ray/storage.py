@@ -55,7 +55,7 @@ class Location:
     uri: str
 
     @classmethod
-    def of(cls, place: str | os.PathLike[str]) -> "Location":
+    def of(cls, place: str | os.PathLike[str]) -> Location:
         text = os.fspath(place).removeprefix("file://")
         if "://" in text and urlsplit(text).password:
             raise VsxError(
@@ -63,7 +63,7 @@ class Location:
             )
         return cls(text if "://" in text else os.path.abspath(Path(text).expanduser()))  # noqa: PTH100
 
-    def __truediv__(self, name: str) -> "Location":
+    def __truediv__(self, name: str) -> Location:
         if self.is_local:
             return Location(str(Path(self.uri, name)))
         folder, mark, options = self.uri.partition("?")
@@ -81,7 +81,7 @@ class Location:
         return self._path.rstrip("/").rpartition("/")[2]
 
     @property
-    def parent(self) -> "Location":
+    def parent(self) -> Location:
         if self.is_local:
             return Location(str(Path(self.uri).parent))
         folder, mark, options = self.uri.partition("?")
@@ -110,11 +110,11 @@ class Location:
         found = self._fs.get_file_info(fs.FileSelector(folder, allow_not_found=True, recursive=True))
         return sorted(info.path.removeprefix(f"{folder}/") for info in found if info.is_file)
 
-    def children(self) -> list["Location"]:
+    def children(self) -> list[Location]:
         found = self._fs.get_file_info(fs.FileSelector(self._path, allow_not_found=True))
         return [self / name for name in sorted(info.base_name for info in found) if not name.startswith(".")]
 
-    def records(self) -> list["Location"]:
+    def records(self) -> list[Location]:
         """This folder's JSON files that are named by a hash, and so none of the user's own."""
         return [self / name for name in sorted(self.sizes()) if re.fullmatch(rf"{HASH}\.json", name)]
 
@@ -199,7 +199,7 @@ class Location:
         """None where the record is missing or damaged, for work that can be done again."""
         try:
             return self.read_record()
-        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+        except FileNotFoundError, ValueError, KeyError, TypeError, AttributeError:
             return None
 
     def write_record(self, record: dict[str, Any]) -> None:

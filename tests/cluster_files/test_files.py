@@ -90,6 +90,14 @@ def test_set_up_installs_the_pinned_versions_and_can_be_repeated(node):
     assert "No matching distribution" in node.run(SET_UP[1], status=1)
 
 
+@pytest.mark.parametrize("version", [(3, 11, 7), (3, 15, 1)])
+def test_set_up_refuses_an_environment_of_another_python(node, version):
+    pretending = f"import sys; sys.version_info = {version}"
+    node.stub("venv/bin/python", f'exec {sys.executable} -c "{pretending}; $2"')
+    node.run(SET_UP[0])
+    assert "is not Python 3.14" in node.run(SET_UP[1], status=1) and not node.calls("pip")
+
+
 def without_headers(node):
     node.stub("venv/bin/python", f'[[ $2 != *Python.h* ]] && exec {sys.executable} "$@"')
 
@@ -99,7 +107,7 @@ def test_set_up_installs_what_triton_needs_once_apts_lock_is_free(node):
     node.stub("stubs/sudo", "[[ $* == *--version* ]] || (( $(grep -c update ~/sudo.calls) > 2 )) || exit 100")
     node.run(*SET_UP)
     assert len(node.calls("sleep")) == 2 and node.calls("pip")
-    assert {"install", "build-essential", "python3-dev", "python3-venv"} <= set(
+    assert {"install", "build-essential", "python3.14-dev", "python3.14-venv"} <= set(
         node.calls("sudo")[-1].split()
     )
 

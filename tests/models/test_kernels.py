@@ -78,4 +78,4 @@ def test_all_kernels_together_give_the_untouched_model_s_gradients(
             fused.fuse_norms(model.model.get_decoder())
         attach_random_adapter(model, plan)
         results.append(loss_and_gradient(model, plan, whole_pass(model, questions)))
-    assert max(map(relative_gap, *results)) < 1e-4
+    assert max(map(relative_gap, *results, strict=True)) < 1e-4

@@ -92,7 +92,7 @@ def test_without_fast_bf16_the_bf16_model_s_weights_are_computed_in_float32(
         {name: weight for name, weight in auto.adapter.named_parameters() if "lora" in name}, strict=False
     )
     expected = loss_and_gradient(oracle, plan, whole_pass(oracle, questions[:2]))
-    assert max(map(relative_gap, found, expected)) < 1e-4
+    assert max(map(relative_gap, found, expected, strict=True)) < 1e-4
 
 
 def test_a_small_model_is_widened_once_and_trains_to_the_same_bits(tiny_model, questions, monkeypatch):

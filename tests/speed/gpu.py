@@ -60,7 +60,7 @@ def gaps_between_paths(model, plan, examples):
         attach(model, plan, path)
         with recomputing(model.model, True):
             found.append(loss_and_gradient(model, plan, batch))
-    loss, gradient = map(relative_gap, found[1], found[0])
+    loss, gradient = map(relative_gap, found[1], found[0], strict=True)
     # The probe has compared the paths tightly in fp32. This is bf16, where rounding alone gives a few percent.
     assert loss < 0.02 and gradient < 0.3, (loss, gradient)
     return {"loss": loss, "gradient": gradient}

@@ -62,7 +62,7 @@ def test_the_right_letters_are_even_and_follow_the_seed(questions):
     many = [replace(questions[0], question=f"What is at {number}?") for number in range(400)]
     first, second = ([choices_row(one, 0, seed, 0, False).answers[0] for one in many] for seed in (0, 1))
     assert all(70 < first.count(letter) < 130 for letter in "ABCD")
-    assert 70 < sum(map(str.__eq__, first, second)) < 130
+    assert 70 < sum(map(str.__eq__, first, second, strict=True)) < 130
 
 
 def test_both_formats_learn_from_the_same_negatives(questions, tiny_model, tmp_path):

@@ -30,7 +30,7 @@ def read_boxes(cell: Any) -> list[Box]:
         for item in items_of(cell, BOX_COLUMN):
             left, top, right, bottom = map(float, item["edges"])
             boxes.append(Box(str(item["name"]), left, top, right, bottom, item.get("kind") or "object"))
-    except (ValueError, TypeError, KeyError):
+    except ValueError, TypeError, KeyError:
         raise VsxError(
             f'{BOX_COLUMN} should be a list of {{"name": ..., "edges": [left, top, right, bottom]}}'
         ) from None

@@ -48,7 +48,7 @@ def entries(file: Path) -> Iterator[dict[str, Any]]:
             try:
                 entry = json.loads(line)
                 version = entry.pop("format_version")
-            except (ValueError, KeyError, TypeError, AttributeError):
+            except ValueError, KeyError, TypeError, AttributeError:
                 if line.endswith(b"\n") and line.strip():
                     raise VsxError(f"{file}, line {number} is damaged. Repair or delete that line.") from None
                 continue

@@ -52,7 +52,7 @@ class SyntheticSet:
     sensors: tuple[str, ...] = ("thermal", "depth", "xray")
 
     @classmethod
-    def parse(cls, uri: str) -> "SyntheticSet":
+    def parse(cls, uri: str) -> SyntheticSet:
         parts = urlsplit(uri)
         if parts.scheme != "synthetic" or parts.netloc not in ("train", "test") or parts.path.strip("/"):
             raise VsxError(f"{uri}: a synthetic set starts with synthetic://train or synthetic://test.")

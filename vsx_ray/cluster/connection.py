@@ -109,7 +109,7 @@ def current_address() -> str | None:
     host, _, port = address.rpartition(":")
     try:
         socket.create_connection((host.strip("[]"), int(port)), timeout=2).close()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return address
 

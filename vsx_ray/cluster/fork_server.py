@@ -42,7 +42,7 @@ class ForkServer:
                     stage, unit, done, total = message
                     counters[stage] = counters.get(stage) or progress.Counter(stage, unit)
                     counters[stage].update(done, total)
-        except (ConnectionError, EOFError):
+        except ConnectionError, EOFError:
             return function()
         if message:
             raise cloudpickle.loads(message)

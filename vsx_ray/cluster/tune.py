@@ -30,7 +30,7 @@ class _Trial(tune.Trainable):
         try:
             group = ray.get_actor(self.config["worker_group"])
             update: Any = ray.get(group.update.remote(self.trial_id))
-        except (ray.exceptions.RayActorError, ValueError):
+        except ray.exceptions.RayActorError, ValueError:
             update = Update(ended=True, failure=Failure("Its worker group was lost.", transient=True))
         metrics = update.steps[-1] if update.steps else {}
         place = ray.get_runtime_context().get_placement_group_id()

@@ -14,6 +14,6 @@ if __name__ == "__main__":
         worker = Client(os.environ[ADDRESS])
         worker.send((sys.argv[1:], dict(os.environ)))
         worker.recv()
-    except (OSError, EOFError):
+    except OSError, EOFError:
         os.execv(sys.executable, [sys.executable, os.environ[USUAL_PROGRAM], *sys.argv[1:]])
     worker.poll(None)

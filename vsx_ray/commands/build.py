@@ -135,7 +135,7 @@ def _writer(
     attempts: int,
     max_new_tokens: int,
     output: Path,
-) -> "WriterSettings":
+) -> WriterSettings:
     from vsx_ray.build.writer import WriterSettings
     from vsx_ray.build.writer_model import loader, model_settings
     from vsx_ray.data.record import TASKS

@@ -80,12 +80,12 @@ def command(
 
 class _Checked(NamedTuple):
     layout: str
-    tally: "Tally"
+    tally: Tally
     problems: list[str]
     remarks: list[str]
 
 
-def _check(where: "BenchmarkSource", image_store: "ImageStore") -> _Checked:
+def _check(where: BenchmarkSource, image_store: ImageStore) -> _Checked:
     from vsx_ray.data.questions import inspect_questions
     from vsx_ray.data.summary import Tally, remarks
     from vsx_ray.evaluation.benchmark import layout_of, load_benchmark
@@ -114,12 +114,12 @@ def _check(where: "BenchmarkSource", image_store: "ImageStore") -> _Checked:
 
 
 def _compare(
-    source: str, ours: "list[Picture]", other: str, theirs: "list[Picture]", image_store: "ImageStore"
+    source: str, ours: list[Picture], other: str, theirs: list[Picture], image_store: ImageStore
 ) -> Iterator[str]:
     """Prints the pictures that two files share, and yields a fault if any are the same."""
     from vsx_ray.data.leaks import find_leaks
 
-    def name(picture: "Picture") -> str:
+    def name(picture: Picture) -> str:
         is_embedded = picture.file.parent == image_store.cache / "images"
         return f"embedded image {picture.file.name[:8]}" if is_embedded else str(picture.file)
 

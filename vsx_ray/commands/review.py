@@ -115,13 +115,13 @@ def command(
             _review(review, port, disputed)
 
 
-def _serve(server: "PageServer", file: Path) -> None:
+def _serve(server: PageServer, file: Path) -> None:
     server.stop_with_terminal()
     typer.echo(f"Open {server.address}\nEverything is saved as you go, in {file}. Stop with Ctrl-C.")
     server.run()
 
 
-def _take_quiz(quiz: "Quiz", port: int) -> None:
+def _take_quiz(quiz: Quiz, port: int) -> None:
     from vsx_ray.build.review.quiz_page import quiz_server
 
     _serve(quiz_server(quiz, port), quiz.file)
@@ -130,7 +130,7 @@ def _take_quiz(quiz: "Quiz", port: int) -> None:
     typer.echo("Run the same command to go on." if quiz.current() else scoring)
 
 
-def _review(review: "Review", port: int, disputed: bool) -> None:
+def _review(review: Review, port: int, disputed: bool) -> None:
     from vsx_ray.build.review.review_page import review_server
     from vsx_ray.build.review.summary import summary
 
@@ -146,7 +146,7 @@ def _review(review: "Review", port: int, disputed: bool) -> None:
         typer.echo("To list the disputes, add --report. To go through them, add --disputed.")
 
 
-def _report(review: "Review") -> None:
+def _report(review: Review) -> None:
     from vsx_ray.build.review.summary import dispute_lines, summary
 
     typer.echo("\n".join(summary(review)))

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -21,7 +21,6 @@ from vsx_ray.config.section import Section
 from vsx_ray.config.train import TrainSettings
 from vsx_ray.errors import VsxError, explain
 
-S = TypeVar("S", bound=Section)
 _IN_EVERY_NAME = ("train.objective", "train.k", "train.n", "train.seed")
 _OF_AN_ADAPTER = ("lora_rank", "lora_alpha", "lora_targets", "lora_tokens")
 _ADAPTER_NAME, _ADAPTER_PATH = "eval.adapters", "train.adapter"
@@ -37,12 +36,12 @@ class Recipe:
     loss: Section
 
     @classmethod
-    def of(cls, train: TrainSettings) -> "Recipe":
+    def of(cls, train: TrainSettings) -> Recipe:
         objective = OBJECTIVES[train.objective]
         return cls._filled(train, objective, getattr(train, objective.name, None) or objective.settings())
 
     @classmethod
-    def _filled(cls, train: TrainSettings, objective: Objective, loss: Section) -> "Recipe":
+    def _filled(cls, train: TrainSettings, objective: Objective, loss: Section) -> Recipe:
         values: dict[str, Any] = {name: getattr(train, name) for name in TrainSettings.model_fields} | {
             "k": (train.k or objective.default_k) if objective.uses_negatives else None,
             "sft_weight": train.sft_weight if objective.preference else 1.0,
@@ -60,7 +59,7 @@ class Recipe:
             return self.objective.preference is not None
         return any(within(key, f"train.{name}") for name in self.settings())
 
-    def changed(self, values: dict[str, Any]) -> "Recipe":
+    def changed(self, values: dict[str, Any]) -> Recipe:
         """A copy with these dotted keys set. None asks for the default again."""
         train = self.settings()
         for key, value in values.items():
@@ -73,7 +72,7 @@ class Recipe:
         return self.train.model_dump() | {self.objective.name: self.loss.model_dump()}
 
 
-def _validated(schema: type[S], block: dict[str, Any], key: str) -> S:
+def _validated[S: Section](schema: type[S], block: dict[str, Any], key: str) -> S:
     try:
         return schema.model_validate(block)
     except ValidationError as error:
@@ -119,7 +118,7 @@ class Cell:
             every[_ADAPTER_NAME] = self.adapter.name
         return {key: value for key, value in every.items() if key not in self.undecided}
 
-    def with_values(self, values: dict[str, Any]) -> "Cell":
+    def with_values(self, values: dict[str, Any]) -> Cell:
         """The cell of one trial, or of the winner: `values` has one value for each key of the space."""
         if not (self.recipe and self.search) or values.keys() != self.search.space.keys():
             raise ValueError(f"{self.name} does not search exactly {', '.join(values)}")

@@ -95,7 +95,7 @@ class Endpoint(Section):
         return extra
 
     @model_validator(mode="after")
-    def _key_stays_with_its_provider(self) -> "Endpoint":
+    def _key_stays_with_its_provider(self) -> Endpoint:
         for name, provider in PROVIDERS.items():
             if self.key_env == provider.key_env and self.provider != name:
                 raise ValueError(

@@ -45,7 +45,7 @@ class EvalSettings(Section):
     metric: str = "exact"
     tolerance: Tolerance = "0"
 
-    def applied_to(self, source: BenchmarkSource) -> "EvalSettings":
+    def applied_to(self, source: BenchmarkSource) -> EvalSettings:
         """These settings with one benchmark's own values in place."""
         keys = {"protocol", "circular", "metric", "tolerance"}
         return self.model_copy(update=source.model_dump(include=keys, exclude_none=True))

@@ -32,7 +32,7 @@ class Grid:
     unlinked: set[str]
 
     @classmethod
-    def of(cls, document: Mapping[str, Any], overrides: Mapping[str, Any]) -> "Grid":
+    def of(cls, document: Mapping[str, Any], overrides: Mapping[str, Any]) -> Grid:
         blocks = {name: overrides.get(name, document.get(name)) for name in BLOCKS}
         axes, linked, exclude = blocks["grid"] or {}, blocks["linked"] or [], blocks["exclude"] or []
         if not isinstance(axes, dict):

@@ -121,7 +121,7 @@ class Effect:
     idle: dict[str, tuple[Any, Idle]]
 
     @classmethod
-    def of(cls, point: SweepFile) -> "Effect":
+    def of(cls, point: SweepFile) -> Effect:
         settings = flattened(point.model_dump(include={"model", "train", "eval", "resources"}))
         idle: dict[str, tuple[Any, Idle]] = {}
         for block, why in _idle_blocks(point):

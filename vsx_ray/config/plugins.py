@@ -5,24 +5,22 @@ import runpy
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from vsx_ray.errors import VsxError
-
-T = TypeVar("T")
 
 
 class Plugins:
     """What one sweep's plugin files registered. It is visible only inside `with plugins.active()`."""
 
     # Not a context variable, because the sweep's threads have to see it too.
-    current: ClassVar["Plugins | None"] = None
+    current: ClassVar[Plugins | None] = None
 
     def __init__(self) -> None:
         self.registered: dict[str, dict[str, Any]] = {}
 
     @classmethod
-    def run(cls, files: Iterable[str]) -> "Plugins":
+    def run(cls, files: Iterable[str]) -> Plugins:
         plugins = cls()
         with plugins.active():
             for path, file in {Path(file).expanduser().resolve(): file for file in files}.items():
@@ -41,7 +39,7 @@ class Plugins:
             Plugins.current = outer
 
 
-class Registry(Mapping[str, T]):
+class Registry[T](Mapping[str, T]):
     """The built-in entries, then the program's own, then those of the active sweep's plugins."""
 
     def __init__(self, kind: str, built_in: Mapping[str, T] | None = None) -> None:

@@ -63,7 +63,7 @@ def parse_yaml(text: bytes | str, source: str, as_text: bool = False) -> Any:
         raise VsxError(f"{source} is not valid YAML: {_cause(error)}.") from None
     except YAMLError:
         raise VsxError(f"{source} is not valid YAML: it is not UTF-8 text, or has a control code.") from None
-    except (ValueError, TypeError, LookupError, AssertionError):
+    except ValueError, TypeError, LookupError, AssertionError:
         # ruamel lets these through: for `!!int x`, a block used as a key, or `%YAML 1.9`.
         raise VsxError(f"{source} is not valid YAML: a key, tag or number in it cannot be read.") from None
 

@@ -168,7 +168,7 @@ def image_source(value: Any, folder: Location) -> Location | bytes:
     if text.startswith("data:") or len(text) > _LONGEST_PATH or _BASE64_IMAGE.fullmatch(text):
         try:
             return base64.b64decode("".join(text.rpartition(",")[2].split()), validate=True)
-        except (binascii.Error, ValueError):
+        except binascii.Error, ValueError:
             raise VsxError("image is neither a path nor whole base64; was the cell cut short?") from None
     return _image_location(text, folder)
 

@@ -75,7 +75,7 @@ def _decode(content: bytes, display: Display) -> FinishedPicture | Readings:
         raise VsxError("the file is empty")
     try:
         return decode(content, display)
-    except (VsxError, ImportError, MemoryError):
+    except VsxError, ImportError, MemoryError:
         raise
     except Exception as error:
         # The codecs share no error type: a damaged file raises anything from struct.error to KeyError.

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from vsx_ray.config.sources import DataSource
 from vsx_ray.config.tolerance import tolerance_text
@@ -39,8 +39,6 @@ from vsx_ray.data.tables import TableRow, rows
 from vsx_ray.data.tasks import task_name
 from vsx_ray.errors import Problems, VsxError
 from vsx_ray.storage import Location
-
-T = TypeVar("T")
 
 # The names by which a spreadsheet's header is told from a title above it.
 COLUMN_NAMES = (
@@ -158,7 +156,7 @@ class _RowReader:
         problems_before = len(problems)
         nothing: tuple[_Draft, list[Location | bytes]] = _Draft(row.file, row.number, [], [], {}), []
 
-        def attempt(read: Callable[[], T]) -> T | None:
+        def attempt[T](read: Callable[[], T]) -> T | None:
             with problems.at(row.file, row.number):
                 return read()
             return None

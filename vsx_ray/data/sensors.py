@@ -83,7 +83,7 @@ class Sensors:
                 raise VsxError(f"sensors.{name}: the spelling {spelling!r} already means {owner}")
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str] | None) -> "Sensors":
+    def from_file(cls, path: str | os.PathLike[str] | None) -> Sensors:
         """The built-in sensors and the `sensors:` block of a YAML file, such as a sweep file."""
         if path is None:
             return cls()

@@ -35,7 +35,7 @@ def rows(
     split: str | None = None,
     expect: Collection[str] = (),
     problems: Problems | None = None,
-) -> Generator[TableRow, None, None]:
+) -> Generator[TableRow]:
     """Stream a file, a folder of Parquet files or a hub data set.
 
     `expect` names columns by which to know the header of a spreadsheet that has a title above it.

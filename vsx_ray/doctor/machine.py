@@ -57,7 +57,7 @@ def check_node(resources: WorkerResources, run: worker.RunContext, sources: list
     ]
     if device.type == "cuda":
         remedy = (
-            "Triton needs a C compiler and Python's headers: apt-get install build-essential python3-dev."
+            "Triton needs a C compiler and Python's headers: apt-get install build-essential python3.14-dev."
         )
         findings.append(checked("Triton", lambda: _triton(device), remedy))
     return findings

@@ -29,7 +29,7 @@ class Rehearsal:
     requests: list[Request]
 
     @classmethod
-    def of(cls, cells: Sequence[CellPlan], output: Location) -> "Rehearsal":
+    def of(cls, cells: Sequence[CellPlan], output: Location) -> Rehearsal:
         """For cells of one model: the heaviest training, cut to two steps, and a few questions."""
         jobs = [one.training for one in cells if one.training]
         job = max(jobs, key=lambda job: (job.recipe.train.lora_rank, _step_size(job)), default=None)

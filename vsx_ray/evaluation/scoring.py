@@ -193,7 +193,7 @@ def _cut_off(cells: Cells) -> bool | None:
 def _saved_item(cells: Cells, about: dict[str, Any]) -> Item:
     try:
         choices = dict(json.loads(cells.required("choices")))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise VsxError("`choices` is not a JSON object") from None
     answer = cells.required("answer")
     if not choices:

@@ -34,7 +34,7 @@ class Shard:
     request_keys: list[str]
 
     @classmethod
-    def of(cls, requests: Iterable[Request]) -> "Shard":
+    def of(cls, requests: Iterable[Request]) -> Shard:
         distinct: dict[str, Request] = {}
         for request in requests:
             distinct.setdefault(request_key(request), request)
@@ -44,7 +44,7 @@ class Shard:
     def key(self) -> str:
         return shard_key(self.request_keys)
 
-    def without(self, keys: Container[str]) -> "Shard":
+    def without(self, keys: Container[str]) -> Shard:
         kept = [index for index, key in enumerate(self.request_keys) if key not in keys]
         return Shard([self.requests[index] for index in kept], [self.request_keys[index] for index in kept])
 
@@ -68,7 +68,7 @@ class Shard:
         self._store_replies(model, folder, replies, time.perf_counter() - started)
 
     def run_each(
-        self, model: "LocalModel", answerers: Sequence[Answerer], together: bool
+        self, model: LocalModel, answerers: Sequence[Answerer], together: bool
     ) -> list[Exception | None]:
         """What each one failed with. With `together`, they share one reading of each picture.
 

@@ -61,7 +61,7 @@ def continued(cell: Cell, source: Source, inputs: Inputs) -> tuple[Cell, Outside
     return replace(cell, recipe=cell.recipe.changed(values), swept=swept), adapter
 
 
-def prepare_given_adapters(cells: Iterable["CellPlan"], copy: bool = True) -> None:
+def prepare_given_adapters(cells: Iterable[CellPlan], copy: bool = True) -> None:
     """Refuses one that does not fit its model. With `copy`, puts each where the workers of every node see it."""
     pairs = {(given, one.source.revision): one.source for one in cells if (given := one.given_adapter)}
     for (given, _), source in pairs.items():

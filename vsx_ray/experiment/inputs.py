@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from vsx_ray.build.synthetic import MADE_BY, SCHEME, generate, has_generated_rows
 from vsx_ray.config.cells import Cell, Recipe
@@ -27,7 +27,6 @@ from vsx_ray.storage import Location
 from vsx_ray.training.formats import check_choices
 from vsx_ray.training.job import data_hash
 
-T = TypeVar("T")
 Sources = tuple[DataSource, ...]
 
 
@@ -40,7 +39,7 @@ class _Side(NamedTuple):
     pictures: list[Picture]
 
 
-def all_of(steps: Iterable[Callable[[], T]]) -> list[T]:
+def all_of[T](steps: Iterable[Callable[[], T]]) -> list[T]:
     """Each step's result. A missing input is raised last, so that it hides no fault in the others."""
     results, missing = [], []
     for step in steps:
@@ -68,7 +67,7 @@ class Inputs:
         """Whether any data read so far comes from the scene generator."""
         return bool(self._synthetic)
 
-    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+    def once[T](self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._known:
             try:
                 self._known[key] = make()

@@ -108,7 +108,7 @@ class Plan:
     cells: list[CellPlan] = field(default_factory=list)
 
     @classmethod
-    def of(cls, sweep: Sweep) -> "Plan":
+    def of(cls, sweep: Sweep) -> Plan:
         """Reads and checks all data. Nothing is trained unless every cell's is sound."""
         inputs = Inputs(sweep.file)
         try:

@@ -11,7 +11,7 @@ from vsx_ray.report.manifest import TrialInfo
 from vsx_ray.training.job import TrainingJob
 
 
-def searches_of(plan: Plan) -> list["PointSearch"]:
+def searches_of(plan: Plan) -> list[PointSearch]:
     points = defaultdict(list)
     for one in plan.cells:
         if one.cell.search:

@@ -53,7 +53,7 @@ class AdapterFolder:
     weights: Location
 
     @classmethod
-    def read(cls, location: Location) -> "AdapterFolder":
+    def read(cls, location: Location) -> AdapterFolder:
         """Refuses what is no LoRA adapter, or would not reply here as it did where it was trained."""
         if not location.exists():
             raise MissingInput(

@@ -50,7 +50,7 @@ class AdapterTensors:
     copied: list[str] = field(default_factory=list)
 
     @classmethod
-    def read(cls, folder: AdapterFolder, model: Any) -> "AdapterTensors":
+    def read(cls, folder: AdapterFolder, model: Any) -> AdapterTensors:
         """Raises VsxError unless every tensor has a place, and every place that the config names a tensor."""
         saved = _load(folder)
         problems = Problems(f"The adapter {folder.location} was not made for {model.name_or_path}:", limit=6)
@@ -152,7 +152,7 @@ def _load(folder: AdapterFolder) -> dict[str, Tensor]:
             saved = safetensors.torch.load(file.read())
         else:
             saved = torch.load(io.BytesIO(file.read()), map_location="cpu", weights_only=True)
-    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, ValueError, LookupError):
+    except SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, ValueError, LookupError:
         raise VsxError(
             f"{file} cannot be read as tensors alone. It may be cut short, or be a Git LFS pointer."
         ) from None

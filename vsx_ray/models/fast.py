@@ -46,7 +46,7 @@ class Scoring:
     targets: Ints
 
     @classmethod
-    def of(cls, conversations: Sequence[Conversation], trie: Trie) -> "Scoring":
+    def of(cls, conversations: Sequence[Conversation], trie: Trie) -> Scoring:
         paths = zip(conversations, trie.paths, strict=True)
         predictors = np.concatenate([path[-one.scored :] for one, path in paths])
         nodes, rows = np.unique(predictors, return_inverse=True)

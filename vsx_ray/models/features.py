@@ -128,7 +128,7 @@ class Features:
             try:
                 entry = safetensors.torch.load(feature_file(folder, picture).read())
                 break
-            except (FileNotFoundError, SafetensorError):  # a damaged file is encoded again
+            except FileNotFoundError, SafetensorError:  # a damaged file is encoded again
                 lacking.append(folder)
         else:
             ((_, entry),) = encoder.encode(self._family, {picture: self._chat.picture_inputs(picture)})

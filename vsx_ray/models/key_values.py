@@ -29,7 +29,7 @@ class Past:
     family_state: dict[Any, Any]
 
     @classmethod
-    def joined(cls, parts: Sequence["Past"]) -> "Past":
+    def joined(cls, parts: Sequence[Past]) -> Past:
         if len(parts) == 1:
             return parts[0]
         return cls(
@@ -46,10 +46,10 @@ class Past:
     def nbytes(self) -> int:
         return self.keys.nbytes + self.values.nbytes
 
-    def on_host(self) -> "Past":
+    def on_host(self) -> Past:
         return replace(self, keys=self.keys.cpu(), values=self.values.cpu())
 
-    def on(self, device: torch.device) -> "Past":
+    def on(self, device: torch.device) -> Past:
         return replace(self, keys=to_device(self.keys, device), values=to_device(self.values, device))
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from peft.tuners.lora import LoraLayer
@@ -33,8 +33,6 @@ from vsx_ray.models.prefix_cache import PrefixCache
 from vsx_ray.models.probe import lays_out_pictures_apart, reason_for_plain_path
 from vsx_ray.models.source import Source, resolve
 from vsx_ray.storage import Location
-
-T = TypeVar("T")
 
 
 class LocalModel:
@@ -89,7 +87,7 @@ class LocalModel:
         device: torch.device,
         shardable: bool = False,
         together: bool = False,
-    ) -> "LocalModel":
+    ) -> LocalModel:
         """`shardable` is for ZeRO-3. With `together`, all workers of the process group load at once."""
         dtype = precision.compute_dtype(source.settings, device, together)
         model = load_weights(source, device, shardable)
@@ -101,7 +99,7 @@ class LocalModel:
         return loaded
 
     @classmethod
-    def for_inference(cls, source: Source, cache: Location | None, device: torch.device) -> "LocalModel":
+    def for_inference(cls, source: Source, cache: Location | None, device: torch.device) -> LocalModel:
         loaded = cls.load(source, cache, device)
         loaded.unpack_for_inference()
         return loaded
@@ -259,7 +257,7 @@ class LocalModel:
         return [[self.chat.decode(by_turn[turn]) for by_turn in found] for turn in range(len(turns))]
 
     @torch.no_grad()
-    def _by_path(self, exchanges: list[Exchange], work: Callable[[list[Exchange]], list[T]]) -> list[T]:
+    def _by_path[T](self, exchanges: list[Exchange], work: Callable[[list[Exchange]], list[T]]) -> list[T]:
         """A result for each exchange. An unusual one does not take the others onto the plain path."""
         usual, results = list(map(self._is_usual, exchanges)), {}
         with self.autocast():

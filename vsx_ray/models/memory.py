@@ -4,7 +4,6 @@ import gc
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import psutil
 import torch
@@ -12,8 +11,6 @@ import torch
 from vsx_ray.errors import VsxError
 from vsx_ray.models.footprint import USABLE
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 # Only CUDA's caching allocator raises torch.OutOfMemoryError. The CPU's, cuBLAS and cuDNN say these.
 _SYMPTOMS = (
     "can't allocate memory",
@@ -53,7 +50,7 @@ def release_memory() -> None:
     torch.cuda.empty_cache()
 
 
-def halving(
+def halving[Item, Result](
     work: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item], name: Callable[[Item], str]
 ) -> list[Result]:
     """`work(items)`, in halves if memory runs out. Nothing is remembered, so later work is cut as planned."""

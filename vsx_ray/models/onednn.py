@@ -51,7 +51,11 @@ def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 
     by_head = (one.flatten(0, 1).contiguous() for one in (query, key, value.mT))
     with torch.autocast("cpu", enabled=False):
-        return torch.stack(list(map(head, *by_head)), dim=1).unflatten(1, query.shape[:2]).transpose(0, 1)
+        return (
+            torch.stack(list(map(head, *by_head, strict=True)), dim=1)
+            .unflatten(1, query.shape[:2])
+            .transpose(0, 1)
+        )
 
 
 @cache

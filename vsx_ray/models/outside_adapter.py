@@ -28,7 +28,7 @@ class OutsideAdapter:
     copy: Location
 
     @classmethod
-    def read(cls, place: str, cache: Location) -> "OutsideAdapter":
+    def read(cls, place: str, cache: Location) -> OutsideAdapter:
         folder = AdapterFolder.read(Location.of(place))
         key = folder.key(cache)
         return cls(folder, key, Provenance.stored(folder.location), cache / "adapters" / key)

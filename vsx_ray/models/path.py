@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +14,6 @@ from vsx_ray.models.chat import Chat, Conversation, Exchange
 from vsx_ray.models.families.base import Family
 from vsx_ray.models.footprint import PassSize
 
-T = TypeVar("T")
 Fits = Callable[[Sequence[Exchange]], bool]
 # Entering one puts its adapter in place, for that adapter's own share of the work.
 Turn = Callable[[], AbstractContextManager[Any]]
@@ -86,7 +85,7 @@ class ModelPath(ABC):
             )
 
 
-def in_turns(turns: Sequence[Turn], work: Callable[[], T]) -> list[T]:
+def in_turns[T](turns: Sequence[Turn], work: Callable[[], T]) -> list[T]:
     results = []
     for turn in turns:
         with turn():

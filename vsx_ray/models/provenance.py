@@ -21,7 +21,7 @@ class Provenance(BaseModel):
     plugin_family: str | None = None
 
     @classmethod
-    def stored(cls, adapter: Location) -> "Provenance | None":
+    def stored(cls, adapter: Location) -> Provenance | None:
         """None for an adapter from another trainer."""
         if not (adapter / _FILE).exists():
             return None
@@ -31,7 +31,7 @@ class Provenance(BaseModel):
             raise VsxError(f"{adapter / _FILE} is damaged: {error}") from None
 
     @classmethod
-    def read(cls, adapter: Location, base: str | None = None) -> "Provenance":
+    def read(cls, adapter: Location, base: str | None = None) -> Provenance:
         """Of any LoRA adapter. `base` is where the user says that its base is, in place of the recorded name.
 
         Another trainer notes only its base's name. Such an adapter gets that base unquantised, as in PEFT.

@@ -46,7 +46,7 @@ class Source:
     spec: FamilySpec = GENERIC
 
     @property
-    def family(self) -> "type[Family]":
+    def family(self) -> type[Family]:
         return self.spec.load()
 
     @property

@@ -71,7 +71,7 @@ class Together:
         self._answers: dict[Hashable, list[Any]] = {}
         model.prefix_cache.make_way()
 
-    def join(self, adapter: Location | None) -> "Member | None":
+    def join(self, adapter: Location | None) -> Member | None:
         """None for an adapter that starts anywhere else. All must join before any is asked."""
         model, parked = self._model, _parked.setdefault(self._model, {})
         if adapter and adapter not in parked:
@@ -86,7 +86,7 @@ class Together:
         self._members.append(Member(self, model, parked[adapter].in_place if adapter else nullcontext))
         return self._members[-1]
 
-    def answer(self, member: "Member", asked: Hashable, work: Callable[[Sequence[Turn]], list[Any]]) -> Any:
+    def answer(self, member: Member, asked: Hashable, work: Callable[[Sequence[Turn]], list[Any]]) -> Any:
         """`work` gives a result for each turn. Its time outside the turns is divided among the members."""
         members = self._members
         if asked not in self._answers:

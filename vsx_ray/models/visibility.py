@@ -88,7 +88,7 @@ class Tiles:
     _stackings: dict[tuple[int, int], Stacking] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, blocks: Sequence[Block], like: Tensor) -> "Tiles":
+    def of(cls, blocks: Sequence[Block], like: Tensor) -> Tiles:
         height, tiles = _best_height(blocks), []
         for keys, visible in blocks:
             for first in range(0, len(visible), height):

@@ -69,7 +69,7 @@ class Answerer:
 
     def __init__(
         self,
-        model: Callable[[], "LocalModel"],
+        model: Callable[[], LocalModel],
         choices: EvalSettings | None,
         free: EvalSettings | None,
         layout: str = OWN_LAYOUT,

@@ -39,7 +39,7 @@ class Output:
         self._refuse_another_file()
 
     @contextmanager
-    def writing(self, columns: Sequence[str]) -> Iterator["Rows"]:
+    def writing(self, columns: Sequence[str]) -> Iterator[Rows]:
         """The rows are written when the block ends, unless it raises."""
         self._note([])  # so that a folder which cannot be written to is found now
         rows = Rows()

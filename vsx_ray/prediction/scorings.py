@@ -54,12 +54,12 @@ class Scores(BaseModel):
         return adapter / _FOLDER / f"{identity(sweep)}.json"
 
     @classmethod
-    def all_of(cls, adapter: Location, but: Location | None = None) -> list["Scores"]:
+    def all_of(cls, adapter: Location, but: Location | None = None) -> list[Scores]:
         found = []
         for file in (adapter / _FOLDER).records():
             try:
                 found += [] if file == but else [cls.model_validate(file.read_record())]
-            except (ValueError, KeyError, TypeError, AttributeError):
+            except ValueError, KeyError, TypeError, AttributeError:
                 raise VsxError(f"{file} is damaged. Delete it, and run the adapter's sweep again.") from None
         return found
 

@@ -40,7 +40,7 @@ class Setup:
         sensors_file: str | None = None,
         base: str | None = None,
         scorings: Sequence[Scoring] | None = None,
-    ) -> "Setup":
+    ) -> Setup:
         """`scorings` take the place of the adapter's own records."""
         scorings = find_scorings(adapter) if scorings is None else scorings
         # Another trainer's adapter may never have been scored. It is then asked as a sweep would ask it.

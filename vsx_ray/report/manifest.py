@@ -127,7 +127,7 @@ class Manifest(BaseModel, hide_input_in_errors=True):
         return f"{title} (synthetic data)" if self.synthetic else title
 
     @classmethod
-    def read(cls, folder: Location) -> "Manifest":
+    def read(cls, folder: Location) -> Manifest:
         """With its addresses pointing to where the output is now, if that has moved."""
         manifest, _ = cls._read(folder)
         before, now = manifest.output.partition("?")[0].rstrip("/") + "/", folder.parent
@@ -149,7 +149,7 @@ class Manifest(BaseModel, hide_input_in_errors=True):
             (folder / MANIFEST_FILE).write_record(clean)
 
     @classmethod
-    def _read(cls, folder: Location) -> tuple["Manifest", dict[str, Any]]:
+    def _read(cls, folder: Location) -> tuple[Manifest, dict[str, Any]]:
         file = folder / MANIFEST_FILE
         if not file.exists():
             raise VsxError(f"{folder} has no {MANIFEST_FILE}. Name a sweep's folder: <output>/<name>.")

@@ -29,7 +29,7 @@ class Sample:
     means: np.ndarray  # [strata]
     errors: np.ndarray  # [strata, resamples]
 
-    def __sub__(self, other: "Sample") -> "Sample":
+    def __sub__(self, other: Sample) -> Sample:
         return Sample(self.means - other.means, self.errors - other.errors)
 
 

@@ -110,7 +110,9 @@ def result_tags(cell: CellInfo, results: pd.DataFrame, rgb_verdict: str | None) 
     partial = results[(results["cell"] == cell.cell) & (results["missing_tasks"] != "")]
     tags = {
         "rgb_verdict": rgb_verdict,
-        "partial_averages": ", ".join(map(name, partial["benchmark"], partial["sensor"], partial["task"])),
+        "partial_averages": ", ".join(
+            map(name, partial["benchmark"], partial["sensor"], partial["task"], strict=True)
+        ),
         "adapter": cell.adapter,
         "error": cell.error,
         "devices": "; ".join(cell.devices),

@@ -35,19 +35,19 @@ class Store:
     file: Path | None = None
 
     @classmethod
-    def of(cls, output: Location, settings: MlflowSettings) -> "Store":
+    def of(cls, output: Location, settings: MlflowSettings) -> Store:
         if uri := settings.uri or os.environ.get("MLFLOW_TRACKING_URI"):
             return cls(uri)
         # SQLite needs a real file, so the store of a bucket is kept on this machine.
         return cls._embedded(Path(output.uri)) if output.is_local else cls.on_this_machine(output)
 
     @classmethod
-    def on_this_machine(cls, place: Location) -> "Store":
+    def on_this_machine(cls, place: Location) -> Store:
         """An embedded store for `place`, in the user's data folder."""
         return cls._embedded(user_data_path("vsx_ray") / "mlflow" / mlflow_store_key(place.uri))
 
     @classmethod
-    def _embedded(cls, folder: Path) -> "Store":
+    def _embedded(cls, folder: Path) -> Store:
         return cls(_sqlite(folder / "mlflow.db"), folder / "mlflow.db")
 
     def __str__(self) -> str:
@@ -66,7 +66,7 @@ class Store:
         """Where new experiments keep their files. A server decides that itself."""
         return (self.file.parent / ARTIFACTS).as_uri() if self.file else None
 
-    def open(self) -> "MlflowClient":
+    def open(self) -> MlflowClient:
         import sqlalchemy
         from mlflow import MlflowClient
         from mlflow.store.db.db_types import DATABASE_ENGINES
@@ -82,7 +82,7 @@ class Store:
         return MlflowClient(self.uri)
 
     @contextmanager
-    def opened(self) -> Iterator["MlflowClient"]:
+    def opened(self) -> Iterator[MlflowClient]:
         """For a command that cannot go on without the store."""
         try:
             with mlflow_environment():

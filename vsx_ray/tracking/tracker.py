@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -40,7 +40,6 @@ RECORD = "vsx.record"
 REPORT_SUFFIXES = (".csv", ".html", ".md", ".tex")
 RETRY_SECONDS = 300
 Steps = Sequence[Mapping[str, Any]]
-T = TypeVar("T")
 
 
 class Tracker:
@@ -74,7 +73,7 @@ class Tracker:
     ) -> None:
         """A cell that is done or has failed. Its intervals and RGB verdict follow in `finish`."""
 
-        def send(runs: "Runs") -> None:
+        def send(runs: Runs) -> None:
             tables = {cell.base: base_predictions, cell.cell: predictions}
             found = [one.assign(cell=name) for name, one in tables.items() if one is not None and len(one)]
             both = pd.concat(found) if found else pd.DataFrame(columns=PREDICTION_COLUMNS)
@@ -116,13 +115,13 @@ class Tracker:
             with self._noting_failure():
                 self._connect().mark_stopped()
 
-    def _attempt(self, send: Callable[["Runs"], T]) -> T | None:
+    def _attempt[T](self, send: Callable[[Runs], T]) -> T | None:
         if time.monotonic() >= self._retry_at:
             with self._noting_failure():
                 return send(self._connect())
         return None
 
-    def _connect(self) -> "Runs":
+    def _connect(self) -> Runs:
         from vsx_ray.tracking.runs import Runs  # MLflow takes seconds to import.
 
         self._runs = self._runs or Runs(self.store, self._manifest)
@@ -142,7 +141,7 @@ class Tracker:
                 "The results are saved; run the sweep again to send them."
             )
 
-    def _send_all(self, runs: "Runs", report: Report, state: str, ended: float) -> None:
+    def _send_all(self, runs: Runs, report: Report, state: str, ended: float) -> None:
         manifest = self._manifest
         runs.retire_all_but(manifest.cells, manifest.trials)
         for trial in counted(manifest.trials, "Sending trials to MLflow", "trials"):
@@ -165,7 +164,7 @@ class Tracker:
 
     def _send_cell(
         self,
-        runs: "Runs",
+        runs: Runs,
         cell: CellInfo,
         metrics: dict[str, float],
         tags: dict[str, str],
@@ -194,7 +193,7 @@ class Tracker:
         runs.update(run, metrics=metrics, tags=tags | sent, stale_tags=RESULT_TAGS)
         runs.set_status(run, STATUSES[cell.status])
 
-    def _send_parent(self, runs: "Runs", report: Report) -> None:
+    def _send_parent(self, runs: Runs, report: Report) -> None:
         folder, manifest = report.folder, self._manifest
         files = {file.name: file.read() for file in folder.children() if file.name.endswith(REPORT_SUFFIXES)}
         plots = (folder / "plots").children()
@@ -223,7 +222,7 @@ def record_state(folder: Location) -> str:
     return identity([__version__, folder.uri, digest((folder / MANIFEST_FILE).read()), times])
 
 
-def _send_trial(runs: "Runs", trial: TrialInfo, steps: Steps) -> None:
+def _send_trial(runs: Runs, trial: TrialInfo, steps: Steps) -> None:
     run = runs.trial(trial)
     runs.log_steps(run, steps)
     runs.update(
@@ -232,7 +231,7 @@ def _send_trial(runs: "Runs", trial: TrialInfo, steps: Steps) -> None:
     runs.set_status(run, "FAILED" if trial.error else "FINISHED")
 
 
-def _upload(runs: "Runs", run_id: str, files: Mapping[str, bytes | Location]) -> None:
+def _upload(runs: Runs, run_id: str, files: Mapping[str, bytes | Location]) -> None:
     if files:
         with tempfile.TemporaryDirectory() as folder:
             for name, file in files.items():

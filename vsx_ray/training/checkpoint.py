@@ -22,11 +22,11 @@ class Checkpoint:
     best: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, file: Location) -> tuple["Checkpoint", dict[str, Tensor]]:
+    def read(cls, file: Location) -> tuple[Checkpoint, dict[str, Tensor]]:
         """With the engine's state. A missing or damaged file is a fresh start, which gives the same result."""
         try:
             state = safetensors.torch.load(file.read())
-        except (FileNotFoundError, SafetensorError):
+        except FileNotFoundError, SafetensorError:
             return cls(), {}
         progress = json.loads(state.pop("progress").numpy().tobytes())
         if progress["format_version"] > FORMAT_VERSION:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from transformers.modeling_layers import GradientCheckpointingLayer
 
@@ -13,8 +13,6 @@ from vsx_ray.models.local import LocalModel
 from vsx_ray.models.memory import is_out_of_memory, release_memory
 from vsx_ray.models.recomputing import recomputed
 from vsx_ray.training.step import Pass
-
-T = TypeVar("T")
 
 
 class PassLimit:
@@ -25,7 +23,7 @@ class PassLimit:
         self._tokens: int | None = None
         self.recomputes = False
 
-    def run(self, batch: Pass, work: Callable[[Pass], T]) -> Iterator[T]:
+    def run[T](self, batch: Pass, work: Callable[[Pass], T]) -> Iterator[T]:
         """The results of `work` on the pass or on its parts, in order. Failed work must leave nothing behind."""
         waiting = [batch]
         while waiting:

@@ -33,10 +33,10 @@ class Pass:
     def conversations(self) -> list[Conversation]:
         return [conversation for exchange in self.exchanges for conversation in exchange]
 
-    def part(self, rows: slice, weight: float) -> "Pass":
+    def part(self, rows: slice, weight: float) -> Pass:
         return Pass(self.exchanges[rows], weight, None if self.reference is None else self.reference[rows])
 
-    def halves(self) -> list["Pass"]:
+    def halves(self) -> list[Pass]:
         middle = len(self.exchanges) // 2
         return [self.part(slice(middle), self.weight), self.part(slice(middle, None), self.weight)]
 

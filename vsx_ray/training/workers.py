@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch.distributed as dist
 
@@ -12,13 +12,11 @@ from vsx_ray.models.local import LocalModel
 from vsx_ray.storage import Location
 from vsx_ray.training.errors import Diverged
 
-T = TypeVar("T")
-R = TypeVar("R")
 # The cut does not depend on the number of workers, so that neither does the rounding.
 PROMPTS_A_TURN = 64
 
 
-def from_each(value: T) -> list[T]:
+def from_each[T](value: T) -> list[T]:
     """Every worker's value, by rank. All of them must call this."""
     values: list[Any] = [None] * dist.get_world_size()
     dist.all_gather_object(values, value)
@@ -44,7 +42,7 @@ class SharedModel:
         raise TypeError("A model under training keeps its adapter.")
 
 
-def _in_turns(items: Sequence[T], ask: Callable[[Sequence[T]], list[R]]) -> list[R]:
+def _in_turns[T, R](items: Sequence[T], ask: Callable[[Sequence[T]], list[R]]) -> list[R]:
     workers = dist.get_world_size()
     turns = [items[start : start + PROMPTS_A_TURN] for start in range(0, len(items), PROMPTS_A_TURN)]
     own: Any

@@ -42,7 +42,7 @@ class Remembered:
         self.file = Location.of(file)
 
     @classmethod
-    def of_reviewer(cls, file: Path) -> "Remembered":
+    def of_reviewer(cls, file: Path) -> Remembered:
         # Hidden, since `vsx score` reads every other file in a quiz's folder.
         return cls(file.with_name(f".{file.stem}.json"))
 

@@ -27,10 +27,10 @@ class Wording(NamedTuple):
     negatives: tuple[str, ...]
 
     @classmethod
-    def of(cls, question: Question) -> "Wording":
+    def of(cls, question: Question) -> Wording:
         return cls(question.question, question.answer, question.negatives)
 
-    def edited(self, question: str, answer: str, negatives: Sequence[str]) -> "Wording":
+    def edited(self, question: str, answer: str, negatives: Sequence[str]) -> Wording:
         """Empty wrong answers are dropped. Raises VsxError for anything that a question file may not hold."""
         if question.count(IMAGE_MARK) != (marks := self.question.count(IMAGE_MARK)):
             raise VsxError(f"{IMAGE_MARK} places a picture, and this question must have {marks} of them")

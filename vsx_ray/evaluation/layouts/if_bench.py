@@ -114,7 +114,7 @@ def first_letter(reply: str, item: Item) -> str | None:
     return first if first in item.choices else read(reply, item)
 
 
-def headline(graded: "DataFrame") -> dict[str, float]:
+def headline(graded: DataFrame) -> dict[str, float]:
     """Means over passes, then dimensions, then languages. `strict` counts the questions right in all passes."""
     passes = graded.assign(language=graded["group"].str.rpartition("-")[2])
     questions = passes.groupby(["language", "task", "group"])["correct"].agg(["mean", "all"])

@@ -30,7 +30,7 @@ def item(cells: Cells) -> Item:
     )
 
 
-def headline(graded: "DataFrame") -> dict[str, float]:
+def headline(graded: DataFrame) -> dict[str, float]:
     return accuracy(graded) | {"all_passes": 100 * float(graded["correct"].mean())}
 
 

@@ -43,7 +43,7 @@ def item(cells: Cells) -> Item:
     )
 
 
-def headline(graded: "DataFrame") -> dict[str, float]:
+def headline(graded: DataFrame) -> dict[str, float]:
     """Accuracy plus the share of images with both questions right, summed over subtasks."""
     pairs = graded.groupby(["task", "group" if "group" in graded else "image"])["correct"]
     right = pairs.mean() + pairs.all()

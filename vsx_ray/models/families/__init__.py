@@ -24,14 +24,14 @@ ReadArchitecture = Callable[[dict[str, Any]], Architecture]
 @dataclass(frozen=True)
 class FamilySpec:
     # A plugin's class, or `module.Class` within this package.
-    family: "str | type[Family]"
+    family: str | type[Family]
     # The dimensions that memory is planned for, from config.json or from the loaded model's config.
     architecture: ReadArchitecture = Architecture.of
     # Joins the identity of all that the model gives. For a plugin's family it is a hash of the code. One of
     # ours raises it when its prompts change, as they do when a model that had none gets a family.
     revision: str | None = None
 
-    def load(self) -> "type[Family]":
+    def load(self) -> type[Family]:
         if not isinstance(self.family, str):
             return self.family
         module, name = self.family.split(".")
@@ -77,7 +77,7 @@ FAMILIES = Registry(
 
 
 def register_family(
-    model_type: str, family: "type[Family]", architecture: ReadArchitecture = Architecture.of
+    model_type: str, family: type[Family], architecture: ReadArchitecture = Architecture.of
 ) -> None:
     """Use `family` for checkpoints whose config.json has this `model_type`."""
     from vsx_ray.models.families.base import Family

@@ -170,7 +170,7 @@ def _added_tokens(source: Source) -> dict[int, str]:
     try:
         listed = json.loads(file.read_bytes())["added_tokens_decoder"]
         added = {int(index): token["content"] for index, token in listed.items()}
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise VsxError(f"model.name: {file} does not list the tokenizer's added tokens.") from None
     if lacking := {*_IMAGE_TOKENS.values(), "<|im_start|>", END} - set(added.values()):
         raise VsxError(f"model.name: {file} lacks {', '.join(sorted(lacking))}.")

@@ -1,7 +1,5 @@
 """Diverse Negative Attributes (Chung et al., Eq. 5). With the SFT term it is SAFT (Eq. 6)."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from pydantic import NonNegativeFloat, PositiveFloat

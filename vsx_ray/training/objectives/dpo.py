@@ -1,7 +1,5 @@
 """Direct Preference Optimization (Rafailov et al., 2023)."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from pydantic import PositiveFloat

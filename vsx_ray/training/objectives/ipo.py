@@ -1,7 +1,5 @@
 """Identity Preference Optimization (Azar et al., 2023), on per-token log-ratios as in TRL."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from pydantic import PositiveFloat

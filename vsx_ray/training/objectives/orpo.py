@@ -1,7 +1,5 @@
 """Odds Ratio Preference Optimization (Hong et al., 2024), on per-token log-probs as in TRL."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from pydantic import PositiveFloat

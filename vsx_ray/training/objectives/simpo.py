@@ -1,7 +1,5 @@
 """Simple Preference Optimization (Meng et al., 2024)."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from pydantic import NonNegativeFloat, PositiveFloat
