@@ -5,8 +5,6 @@ import json
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FakeMultiNodeProvider
 from ray.autoscaler.node_launch_exception import NodeLaunchException
 
-from tests.sweeps.harness import ROOT
-
 REFUSAL = "You are not authorized to perform: iam:PassRole"
 
 
@@ -54,5 +52,5 @@ def start_head(site, provider=FakeMultiNodeProvider, **variables):
     }
     # Without a type, a head that is up before the autoscaler's first turn stops it for good.
     variables |= {"RAY_NODE_TYPE_NAME": config["head_node_type"]}
-    variables |= {"VSX_CLUSTER_FILE": str(file), "PYTHONPATH": str(ROOT)}
+    variables |= {"VSX_CLUSTER_FILE": str(file)}
     return site.head("--num-cpus=2", f"--autoscaling-config={file}", **variables)

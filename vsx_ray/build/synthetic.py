@@ -81,7 +81,7 @@ class SyntheticSet:
     def deal(self, deck: Sequence[str], sensor: str, index: int) -> str:
         """Image `index`'s card from a deck that is reshuffled when it runs out, which balances answers."""
         shuffles, card = divmod(index, len(deck))
-        return deck[self.rng(sensor, *deck, shuffles).permutation(len(deck))[card]]
+        return deck[self.rng(sensor, *deck, shuffles).permutation(len(deck)).item(card)]
 
 
 def compose(synthetic: SyntheticSet, sensor: str, index: int) -> Scene:

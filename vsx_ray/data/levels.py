@@ -123,7 +123,8 @@ def _stretch(
     """Levels, and in words which readings became 0 and 255."""
     if not present.any():
         raise VsxError("every reading in one of its bands is missing")
-    forward, back = (np.log, np.exp) if display.scale == "log" else (np.asarray, np.asarray)
+    forward: Callable[..., np.ndarray] = np.log if display.scale == "log" else np.asarray
+    back: Callable[..., np.ndarray] = np.exp if display.scale == "log" else np.asarray
     found = values[present]
     scaled = forward((readings.curve(found) if readings.curve else found).astype(np.float64))
     markers: list[float] = []
