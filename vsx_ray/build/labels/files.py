@@ -77,7 +77,7 @@ class Files:
         wanted = [_comparable(part) for part in reversed(name.parts)]
 
         def fit(image: Path) -> tuple[int, ...]:
-            endings = zip(wanted, map(_comparable, reversed(image.parts)), strict=True)
+            endings = zip(wanted, map(_comparable, reversed(image.parts)), strict=False)
             return sum(written == real for written, real in endings), *_kinship(image, label)
 
         ranked = sorted(self._by_stem.get(_comparable(name.stem), []), key=fit, reverse=True)
