@@ -128,13 +128,13 @@ def _is_library(file: Path) -> bool:
 
 
 def _own_methods(cls: type) -> Iterator[FunctionType]:
-    """Those that the user wrote, and not those that a dataclass generates or that libraries pass down."""
+    """Those that the user wrote, and not those that Python or a dataclass generates, or that libraries pass down."""
     for base in cls.__mro__:
         for member in vars(base).values():
             method = getattr(member, "__func__", member)
             if isinstance(method, FunctionType):
                 code = getattr(method, "__wrapped__", method).__code__
-                generated = "__create_fn__" in code.co_qualname
+                generated = "__create_fn__" in code.co_qualname or code.co_name == "__annotate__"
                 if not generated and (not _is_library(Path(code.co_filename)) or _is_own_call(base, method)):
                     yield method
 

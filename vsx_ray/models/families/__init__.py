@@ -77,7 +77,7 @@ FAMILIES = Registry(
 
 
 def register_family(
-    model_type: str, family: type[Family], architecture: ReadArchitecture = Architecture.of
+    model_type: str, family: "type[Family]", architecture: ReadArchitecture = Architecture.of
 ) -> None:
     """Use `family` for checkpoints whose config.json has this `model_type`."""
     from vsx_ray.models.families.base import Family
