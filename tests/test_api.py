@@ -77,3 +77,9 @@ def test_a_notebook_shows_progress_and_no_library_logs(monkeypatch):
     assert Path("sweep.log").read_text().split() == ["logged", "logged", "printed"]
     log.warning("afterwards")
     assert (out.getvalue(), err.getvalue()) == ("Training: 4/4 steps\n", "afterwards\n" * 2)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_public_signature_can_be_inspected(name):
+    """That evaluates its annotations, which may name what only the type checker imports."""
+    assert isinstance(inspect.signature(getattr(api, name)), inspect.Signature)

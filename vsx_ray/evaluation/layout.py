@@ -90,12 +90,12 @@ class Cells:
         return letter
 
 
-def accuracy(graded: DataFrame) -> dict[str, float]:
+def accuracy(graded: "DataFrame") -> dict[str, float]:
     """The percentage of questions that are right in all their passes."""
     return {"score": 100 * float(graded.groupby("unit")["correct"].all().mean())}
 
 
-def sensor_accuracy(graded: DataFrame) -> dict[str, float]:
+def sensor_accuracy(graded: "DataFrame") -> dict[str, float]:
     """`accuracy`, and the paper's two averages. One that lacks a task is named `..._partial`."""
     by_task = {str(task): accuracy(rows)["score"] for task, rows in graded.groupby("task")}
     return accuracy(graded) | {
@@ -116,7 +116,7 @@ class Layout:
     # The one spelling of a task's name in saved predictions.
     task_name: Callable[[str], str] = str
     # The figures to report, from `grading.grade`'s table. The main one is under "score".
-    headline: Callable[[DataFrame], dict[str, float]] = accuracy
+    headline: Callable[["DataFrame"], dict[str, float]] = accuracy
     # The columns that hold a row's pictures, in the order shown.
     image_columns: Callable[[Cells], Sequence[str]] = lambda cells: ["image"]
     # The rule for `eval.reading: authors`.

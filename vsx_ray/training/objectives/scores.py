@@ -1,5 +1,7 @@
 """What every objective is a function of, and the terms that they share."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
