@@ -51,11 +51,8 @@ def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 
     by_head = (one.flatten(0, 1).contiguous() for one in (query, key, value.mT))
     with torch.autocast("cpu", enabled=False):
-        return (
-            torch.stack(list(map(head, *by_head, strict=True)), dim=1)
-            .unflatten(1, query.shape[:2])
-            .transpose(0, 1)
-        )
+        heads = list(map(head, *by_head, strict=True))
+        return torch.stack(heads, dim=1).unflatten(1, query.shape[:2]).transpose(0, 1)
 
 
 @cache
