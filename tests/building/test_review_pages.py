@@ -104,6 +104,14 @@ def middle(element):
     return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
 
+def visit_intercepting(page, address, handle):
+    """Hands `handle` each request to save. A route that is added to a loaded page can miss the next request."""
+    page.route(
+        "**/api/*", lambda route: handle(route) if route.request.method == "POST" else route.continue_()
+    )
+    visit(page, address)
+
+
 def first_of(held, page):
     """Routes are delivered only while the page is being waited on."""
     for _ in range(3000):
@@ -221,10 +229,8 @@ def test_a_slow_double_click_and_a_held_key_save_once(page, sitting):
 
 
 def test_presses_during_a_dropped_connection_are_not_queued(page, sitting):
-    visit(page, sitting.address)
     is_down, held = True, []
-    # One route for both states: a request can slip through while routes are being exchanged.
-    page.route("**/api/*", lambda route: route.abort() if is_down else held.append(route))
+    visit_intercepting(page, sitting.address, lambda route: route.abort() if is_down else held.append(route))
     for _ in range(2):
         press(page, "a", "Not saved")
     is_down = False
@@ -237,9 +243,13 @@ def test_presses_during_a_dropped_connection_are_not_queued(page, sitting):
 
 
 def test_pressing_again_after_a_lost_reply_saves_once(page, sitting):
-    visit(page, sitting.address)
-    page.route("**/api/*", lambda route: (route.fetch(), route.abort()), times=1)
+    is_lost = True
+    visit_intercepting(
+        page, sitting.address, lambda route: (route.fetch(), route.abort()) if is_lost else route.continue_()
+    )
     press(page, "a", "does not reply")
+    assert len(saved(sitting)) == 1
+    is_lost = False
     press(page, "a", "1 of 4 done")
     assert len(saved(sitting)) == 1
 
@@ -491,7 +501,7 @@ def test_enter_and_escape_belong_to_an_input_method_while_it_composes(file, page
 
 
 def test_no_letter_after_e_is_lost_and_none_is_added(page, review):
-    page.route("**/api/*", lambda route: route.abort())
+    visit_intercepting(page, review.address, lambda route: route.abort())
     for _ in range(3):
         page.keyboard.down("e")
     page.keyboard.up("e")
