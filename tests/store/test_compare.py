@@ -107,6 +107,23 @@ def test_two_rows_are_said_to_differ_in_one_key_only_if_they_do(compare):
     assert kinds(compare(first, sweep("second", "train.lr=0.1"))) == {pair: "train.data, train.lr"}
 
 
+def test_a_setting_that_one_record_lacks_counts_at_its_default(compare):
+    first, pair = sweep("first"), ("second: dna k=3 n=all", "first: dna k=3 n=all")
+    record = (first / "sweep.json").read_record()
+    for cell in record["cells"]:
+        for key in ("lora_tokens", "lora_dropout", "format", "keep", "sft_weight", "validation"):
+            cell["params"].pop(f"train.{key}", None)
+    (first / "sweep.json").write_record(record)
+    assert kinds(compare(first, sweep("second", "train.lr=0.1"))) == {pair: "train.lr"}
+    second = sweep("second", "train.lr=0.1", "train.lora_tokens=after_image")
+    assert kinds(compare(first, second)) == {pair: "train.lr, train.lora_tokens"}
+
+
+def test_a_key_that_only_one_sweep_sets_in_a_block_is_a_difference(compare):
+    report = compare(sweep("first"), sweep("second", "model.processor.max_pixels=3136"))
+    assert set(kinds(report).values()) == {"model.processor.max_pixels"}
+
+
 def test_the_sweeps_report_settings_hold_in_their_comparison(compare):
     first = sweep("first", "report={rgb_margin: 5, names: {dna k=3 n=all: Ours, base: Untrained}}")
     report = compare(first, sweep("second", "report={rgb_margin: 4, pictures: false, names: {dna: DNA}}"))
