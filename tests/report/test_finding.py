@@ -103,6 +103,22 @@ def test_what_limits_a_finding_is_said_with_it():
         assert words in text
 
 
+@pytest.mark.parametrize("protocol", ["generate", "text"])
+def test_a_gain_from_favouring_a_luckier_letter_is_not_left_to_stand(protocol):
+    asked = ASKED.assign(answer=list("ABCCD") * 40)
+    cells = [cell(protocol=protocol), cell("sft", n=8, seed=0, protocol=protocol)]
+    answers = [
+        graded(asked, asked["answer"] == letter, one.cell).assign(predicted=letter)
+        for one, letter in zip(cells, "AC", strict=True)
+    ]
+    text = " ".join(finding(report_of(cells, answers)))
+    assert "20.0 points above the base" in text
+    warning = (
+        "letter bias may explain this, as base gives A in 100% of its replies and sft n=8 gives C in 100%"
+    )
+    assert (warning in text) == (protocol == "generate")
+
+
 def test_rows_of_several_bases_are_measured_by_their_own_gains():
     big = cell("dna", 3, 8, 0, cell="big dna", base=OTHER.cell, model="big", protocol="letter")
     text = said((BASE, 0.3), (DNA, 0.5), (OTHER, 0.89), (big, 0.9))

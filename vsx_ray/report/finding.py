@@ -185,12 +185,20 @@ def _limits(
         yield "the rows were scored under different protocols"
     if name in gains and gains[name]["mostly_unreadable"]:
         yield f"unreadable or cut-off replies make most of the change in {name}"
+    if favoured := _favoured_letters(report, benchmark, [name, gains.get(name, {}).get("against")]):
+        yield f"letter bias may explain this, as {' and '.join(favoured)}"
     if name in gains and _is_mostly_blind(report, benchmark, gains[name]):
         yield f"{name} makes most of its gain with a blank image too"
     if (report.predictions["benchmark"][flag(report.predictions, "near_training")] == benchmark.name).any():
         yield "some test images are near-copies of training images"
     if degraded := [*report.rgb.loc[report.rgb["verdict"] == DEGRADED, "cell"].map(cell_names(report.rows))]:
         yield f"RGB accuracy degraded for {some(degraded, 2)}"
+
+
+def _favoured_letters(report: Report, benchmark: BenchmarkInfo, rows: Sequence[str | None]) -> list[str]:
+    bias = report.bias[(report.bias["benchmark"] == benchmark.name) & report.bias["row"].isin(rows)]
+    lines = bias[bias["biased"].astype(bool)].to_dict("records")
+    return ["{row} gives {label} in {chosen:.0f}% of its replies".format(**line) for line in lines]
 
 
 def _is_mostly_blind(report: Report, benchmark: BenchmarkInfo, gain: Line) -> bool:
