@@ -2,12 +2,16 @@
 
 import pickle
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from vsx_ray.config.evaluation import EvalSettings
+from vsx_ray.evaluation import reading
 from vsx_ray.evaluation.validation import ACCURACY, LOSS, Validation, best_step, rank
+from vsx_ray.identity import READING_VERSION
 from vsx_ray.models.interface import Completion, Likelihood
+from vsx_ray.storage import digest
 
 
 def validation(questions, **settings):
@@ -73,6 +77,20 @@ def test_content_has_what_decides_the_figures_and_no_more(four):
         validation(four, max_new_tokens=3),
     ]
     assert len({str(text), *(str(one.content()) for one in others)}) == 1 + len(others)
+
+
+def test_another_reader_validates_again_only_where_replies_are_read(four, monkeypatch):
+    before = [validation(four, protocol=protocol).content() for protocol in ("generate", "text")]
+    monkeypatch.setattr("vsx_ray.evaluation.validation.READING_VERSION", READING_VERSION + 1)
+    assert validation(four, protocol="generate").content() != before[0]
+    assert validation(four, protocol="text").content() == before[1]
+
+
+def test_the_reader_is_not_edited_without_a_thought_for_its_version():
+    files = sorted(Path(reading.__file__).parent.glob("*.py"))
+    code = digest("".join(file.read_text(encoding="utf-8") for file in files).encode())
+    advice = "If any reply may now be read otherwise, raise READING_VERSION. Then record the new pair here."
+    assert (READING_VERSION, code) == (1, "46137cac48a78c5ab7dade41f4bb3d4f"), advice
 
 
 def test_loss_breaks_ties_in_accuracy_and_nothing_else():

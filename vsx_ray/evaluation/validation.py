@@ -15,7 +15,7 @@ from vsx_ray.evaluation.grading import grade, headline
 from vsx_ray.evaluation.layouts import questions as question_file
 from vsx_ray.evaluation.metrics import AnswerMetric, named_metric
 from vsx_ray.evaluation.protocols import Request, answer, requests
-from vsx_ray.identity import request_key
+from vsx_ray.identity import READING_VERSION, request_key
 from vsx_ray.models.interface import Model
 
 ACCURACY, LOSS = "validation_accuracy", "validation_loss"
@@ -57,12 +57,13 @@ class Validation:
             for one in self._graded
             if one.id in tolerances
         ]
+        reading = [self.settings.reading, READING_VERSION]
         return {
             **({"free_text": [self._metric.name, self._metric.revision, sorted(free)]} if free else {}),
             "requests": [request_key(request) for request in self.requests],
             "answers": [self._right[request.id] for request in self._scored],
             "protocol": self.settings.protocol,
-            "reading": self.settings.reading if self.settings.protocol == "generate" else None,
+            "reading": reading if self.settings.protocol == "generate" else None,
         }
 
     def measure(self, model: Model) -> dict[str, float]:
