@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 from ruamel.yaml import YAML
 
 from vsx_ray.report import tables
@@ -32,6 +33,7 @@ def render_page(report: Report, plots: Mapping[str, bytes]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters["code_spans"] = _code_spans
     settings = io.StringIO()
     YAML().dump(report.manifest.settings, settings)
     benchmarks = [
@@ -59,6 +61,11 @@ def render_page(report: Report, plots: Mapping[str, bytes]) -> str:
         answers=answer_data(report),
         settings=settings.getvalue(),
     )
+
+
+def _code_spans(note: str) -> Markup:
+    """Notes are written for a terminal, with backticks around what is to be typed."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(note)))
 
 
 def _column_groups(table: Table) -> list[list[str]]:
