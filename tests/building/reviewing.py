@@ -1,6 +1,10 @@
 """What the tests of reviews and quizzes share."""
 
 import json
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
 
 import pytest
 
@@ -73,3 +77,20 @@ def accepted(file):
 
 def accepted_ids(file):
     return [row["id"] for row in accepted(file)]
+
+
+@contextmanager
+def process_serving(*arguments):
+    command = [sys.executable, "-c", "from vsx_ray.cli import main; main()", "review", *map(str, arguments)]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        # The tests may themselves run under nohup.
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    ) as process:
+        try:
+            yield process, process.stdout.readline().removeprefix("Open ").strip()
+        finally:
+            process.kill()

@@ -8,7 +8,6 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
-from contextlib import contextmanager
 from dataclasses import replace
 
 import psutil
@@ -21,6 +20,7 @@ from tests.building.reviewing import (
     accepted_ids,
     file,  # noqa: F401
     judged,
+    process_serving,
     question_file,
     quiz_of,
     review_of,
@@ -47,23 +47,6 @@ def stopped_at_once(monkeypatch):
     run = PageServer.run
     monkeypatch.setattr(PageServer, "run", lambda server: (server.stop(), run(server)))
     monkeypatch.setattr(PageServer, "stop_with_terminal", lambda server: None)
-
-
-@contextmanager
-def process_serving(*arguments):
-    command = [sys.executable, "-c", "from vsx_ray.cli import main; main()", "review", *map(str, arguments)]
-    with subprocess.Popen(
-        command,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        # The tests may themselves run under nohup.
-        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
-    ) as process:
-        try:
-            yield process, process.stdout.readline().removeprefix("Open ").strip()
-        finally:
-            process.kill()
 
 
 def ask(address, body=None):

@@ -3,6 +3,8 @@
 import io
 import json
 import re
+import shutil
+import signal
 import threading
 from contextlib import ExitStack
 from dataclasses import replace
@@ -20,6 +22,7 @@ from tests.building.reviewing import (
     accepted_ids,
     file,  # noqa: F401
     judged,
+    process_serving,
     question_file,
     quiz_of,
     review_of,
@@ -29,6 +32,7 @@ from tests.building.reviewing import (
 from vsx_ray.build.review.quiz_page import quiz_server
 from vsx_ray.build.review.review_page import review_server
 from vsx_ray.data.questions import read_questions
+from vsx_ray.errors import VsxError
 
 # ruff: noqa: F811
 
@@ -469,6 +473,32 @@ def test_rejecting_keeps_an_edit(file, page, review, serve):
     page.get_by_text("Restore the original").click()
     press(page, "Enter", "Question 1")
     assert accepted(file)[0]["review"] == {"first": "accepted"}
+
+
+def test_neither_a_second_server_nor_a_closed_terminal_loses_a_verdict(file, page):
+    with process_serving(file, "--reviewer", "one") as (process, address):
+        visit(page, address)
+        press(page, "a", "1 of 4 done")
+        with pytest.raises(VsxError, match="already saving"):
+            vsx("review", file, "--reviewer", "one")
+        press(page, "a", "2 of 4 done")
+        process.send_signal(signal.SIGHUP)
+        process.communicate(timeout=60)
+    press(page, "a", "Not saved")
+    assert accepted_ids(file) == ["q0", "q1"]
+
+
+def test_a_later_sitting_keeps_min_reviewers_and_a_copied_file_is_no_second_reviewer(file, page):
+    own = judged(file, "alice", "aaaa").file
+    shutil.copy(own, own.with_stem("alice (1)"))
+    vsx("review", file, "--report", "--min-reviewers", 2)
+    with process_serving(file, "--reviewer", "bob") as (_, address):
+        visit(page, address)
+        for done, key in enumerate("arrr", 1):
+            assert accepted_ids(file) == ["q0"] * (done > 1)
+            press(page, key, f"{done} of 4 done")
+        shown(page, "count as one reviewer's")
+        shown(page, "waits until 2 reviewers")
 
 
 def test_a_skip_keeps_the_place(file, page, review, serve):
