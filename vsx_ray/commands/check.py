@@ -42,11 +42,13 @@ def command(
 
     from rich.console import Console
 
+    from vsx_ray.allocator import keep_freed_memory
     from vsx_ray.config.evaluation import BenchmarkSource
     from vsx_ray.data.image_store import ImageStore
     from vsx_ray.data.sensors import Sensors
     from vsx_ray.storage import Location
 
+    keep_freed_memory()
     known = Sensors.from_file(sensors)
     faults = []
     pictures = []

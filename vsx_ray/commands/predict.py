@@ -43,9 +43,9 @@ def command(
 ) -> None:
     """Answer questions about many images with an adapter. Run it again to continue."""
     from vsx_ray import api
+    from vsx_ray.allocator import keep_freed_memory
     from vsx_ray.config.plugins import Plugins
     from vsx_ray.experiment.terminal import interrupted_by_signals
-    from vsx_ray.prediction.allocator import keep_freed_memory
 
     keep_freed_memory()
     try:

@@ -1,4 +1,4 @@
-"""Keeping the memory of freed tensors, as a sweep's workers do through their environment."""
+"""Keeping the memory of freed tensors and pictures, as a sweep's workers do through their environment."""
 
 import ctypes
 import platform
@@ -8,7 +8,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
-    """glibc would hand each large tensor's memory back, and fault it in again. It lasts as long as the process."""
+    """glibc would hand each large block back, and fault it in again. It lasts as long as the process."""
     if platform.libc_ver()[0] == "glibc":
         library = ctypes.CDLL(None)
         # Older versions refuse a threshold above 32 MiB.
