@@ -8,9 +8,10 @@ import pytest
 import safetensors.torch
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from transformers import AutoModelForImageTextToText
+from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from tests.loaded import load, recipe, without_bf16
+from vsx_ray.data.images import render
 from vsx_ray.errors import VsxError
 from vsx_ray.models.adapter_fit import lora_settings, require_fit
 from vsx_ray.models.adapter_folder import CONFIG, PICKLED_WEIGHTS, WEIGHTS, AdapterFolder
@@ -121,6 +122,34 @@ def test_it_scores_as_in_plain_peft_and_comes_off_whole(kind, tied, loaded, aske
     assert after.keys() == weights.keys()
     assert all(after[name] is one and torch.equal(one, copy) for name, (one, copy) in weights.items())
     assert torch.equal(scores(model, asked), before)
+
+
+@pytest.mark.parametrize("method", ["SFT", "DPO"])
+def test_what_a_run_of_trl_saves_scores_as_in_plain_peft(method, tied, loaded, questions, asked, tmp_path):
+    import trl
+    from datasets import Dataset
+
+    model, one = loaded(tied), questions[0]
+    answers = {"completion": one.answer} if method == "SFT" else {"chosen": one.answer, "rejected": "no"}
+    prompt = f"<|vision_start|><|image_pad|><|vision_end|>{one.question}"
+    options = {"max_length": None, "use_cpu": True, "bf16": False, "report_to": []}
+    trainer = getattr(trl, f"{method}Trainer")(
+        AutoModelForImageTextToText.from_pretrained(tied, dtype=torch.float32),
+        args=getattr(trl, f"{method}Config")(str(tmp_path), max_steps=2, learning_rate=0.01, **options),
+        train_dataset=Dataset.from_list([{"prompt": prompt, "images": [render(one.picture)], **answers}]),
+        processing_class=AutoProcessor.from_pretrained(tied),
+        peft_config=LoraConfig(r=4, target_modules="all-linear", task_type="CAUSAL_LM"),
+    )
+    trainer.train()
+    trainer.save_model()
+
+    before = scores_in_plain_peft(tied, None, model.chat, asked)
+    for folder in map(Location.of, (tmp_path, tmp_path / "checkpoint-2")):
+        require_fit(AdapterFolder.read(folder), model.source)
+        model.use_adapter(folder)
+        expected = scores_in_plain_peft(tied, folder, model.chat, asked)
+        assert (expected - before).abs().max() > 1e-3
+        torch.testing.assert_close(scores(model, asked), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("family", ["smolvlm", "gemma3", "qwen3-vl"])
