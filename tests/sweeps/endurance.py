@@ -1,4 +1,4 @@
-"""Runs too long for CI: `python -m tests.sweeps.endurance kills`, `together`, `cells` or `tables`."""
+"""Runs too long for CI: `python -m tests.sweeps.endurance NAME`, with a name from `RUNS`."""
 
 import json
 import random
@@ -17,7 +17,19 @@ from tests import tiny
 from tests.evaluation.samples import embedded, parquet, vs_tdx_row
 from tests.evaluation.test_layouts import mmbench_rows, mme_rows
 from tests.evaluation.test_served import Handler
-from tests.sweeps.harness import ROOT, Site, adapters, cell_runs, family, finish, kill, titled, write_sweep
+from tests.models.test_loading import PLUGIN
+from tests.sweeps.harness import (
+    ROOT,
+    Site,
+    adapters,
+    cell_runs,
+    family,
+    finish,
+    kill,
+    titled,
+    wait_for,
+    write_sweep,
+)
 from tests.sweeps.test_faults import STEPS, Rig
 
 TITLES = {
@@ -100,6 +112,55 @@ def together(model):
             assert len({(folder / "results.csv").read_text() for folder in folders}) == 1
             assert len(cell_runs(f"sqlite:///{site.folder}/both/mlflow.db", name)[1]) == 3
     print("Both sweeps ended as the one alone.")
+
+
+def stopped(model):
+    """A job that `ray job stop` ends during training is submitted again, and ends as an undisturbed one does."""
+    with Site() as site:
+        site.head()
+        settings = {"train": {"objective": "dpo", "epochs": 100}, "resources": {"checkpoint_seconds": 0.1}}
+        sweep = ["--", "python", "-m", "vsx_ray.sweep", write_sweep(site.folder, model, **settings)]
+        server = {"RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{site.dashboard}"}
+        outputs = site.folder / "stopped", site.folder / "whole"
+        site.run(
+            "ray",
+            "job",
+            "submit",
+            "--submission-id=one",
+            "--no-wait",
+            *sweep,
+            f"output={outputs[0]}",
+            **server,
+        )
+        wait_for(lambda: list(outputs[0].glob("cells/*/checkpoint*")))
+        site.run("ray", "job", "stop", "one", **server)
+        assert not list(outputs[0].glob("cells/*/training.json"))
+        print(site.run("ray", "job", "logs", "one", **server))
+        for output in outputs:
+            site.run("ray", "job", "submit", *sweep, f"output={output}", **server)
+        np.testing.assert_equal(*(adapters(output / "s") for output in outputs))
+        assert len({(output / "s" / "results.csv").read_text() for output in outputs}) == 1
+        (record,) = outputs[0].glob("cells/*/training.json")
+        assert json.loads(record.read_text())["resumed_at_step"]
+    print("The stopped job resumed, and ended as the whole one.")
+
+
+def continued(_):
+    """Ray's workers train a plugin's family, and continue that adapter at a rate too small to move it far."""
+    with Site() as site:
+        (model := site.folder / "model").mkdir()
+        tiny.save("llava", model)
+        config = json.loads((model / "config.json").read_text())
+        (model / "config.json").write_text(json.dumps(config | {"model_type": "polite"}))
+        (site.folder / "plugin.py").write_text(PLUGIN)
+        command = ["vsx", "sweep", write_sweep(site.folder, str(model)), "plugins=[plugin.py]", "output=out"]
+        site.run(*command)
+        first = pd.read_csv(site.folder / "out" / "s" / "cells.csv").adapter.dropna().item()
+        site.run(*command, "name=more", f"train.init_adapter={first}", "train.lr=1e-6")
+        (before,), (after,) = (adapters(site.folder / "out" / name).values() for name in ("s", "more"))
+        assert 0 < max(np.abs(after[name] - before[name]).max() for name in before) < 1e-4
+        assert max(np.abs(before[name]).max() for name in before if "lora_B" in name) > 1e-3
+    print("The plugin's family trained, and its adapter was continued.")
 
 
 def cells(model, count=200):
@@ -204,8 +265,8 @@ def tables(model, *chosen):
             assert set(pd.read_csv(site.folder / "out" / name / "cells.csv").status) == {"done"}
 
 
+RUNS = {run.__name__: run for run in (kills, together, stopped, continued, cells, tables)}
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        {"kills": kills, "cells": cells, "tables": tables, "together": together}[sys.argv[1]](
-            tiny.save("qwen2-vl", folder), *sys.argv[2:]
-        )
+        RUNS[sys.argv[1]](tiny.save("qwen2-vl", folder), *sys.argv[2:])
