@@ -32,7 +32,7 @@ TRAINING_VERSION = 1
 REPLY_VERSION = 1
 # Raise it when a reply may be read as another answer. Benchmarks are graded afresh in every run, but a
 # validation's accuracy is stored, and has chosen an adapter.
-READING_VERSION = 1
+READING_VERSION = 2
 
 # Training settings that version 0.2.0 lacked. Each one's default is what that version did.
 _ADDED_SINCE_RELEASE = ("lora_dropout", "format", "sft_weight", "vision_lr", "lora_tokens", "init_adapter")

@@ -123,6 +123,13 @@ def test_the_last_explicit_answer_outside_the_thinking_wins(form, pair):
     assert read_choice(form.format(*pair), NINE) == pair[1]
 
 
+@pytest.mark.parametrize("around", ["<think>Hm.</think>{}", "Hm.</think>\n{}", "{}<|im_end|>"])
+def test_every_statement_is_read_alike_after_a_thought_or_before_an_end_token(around):
+    for form in [*STATEMENTS, "<{}>", "_{}_.", "<b>{}</b>", "<B>{}</B>"]:
+        for letter in NINE:
+            assert read_choice(around.format(form.format(letter)), NINE) == letter, form
+
+
 @given(st.text(), st.sampled_from(STATEMENTS), letters)
 def test_no_thought_changes_the_answer_and_an_unfinished_one_states_nothing(thought, form, letter):
     thought = thought.replace("think", "") + " The answer is yes, A."

@@ -90,7 +90,7 @@ def test_the_reader_is_not_edited_without_a_thought_for_its_version():
     files = sorted(Path(reading.__file__).parent.glob("*.py"))
     code = digest("".join(file.read_text(encoding="utf-8") for file in files).encode())
     advice = "If any reply may now be read otherwise, raise READING_VERSION. Then record the new pair here."
-    assert (READING_VERSION, code) == (1, "46137cac48a78c5ab7dade41f4bb3d4f"), advice
+    assert (READING_VERSION, code) == (2, "4d88e9a40f79180154a60025f670bebc"), advice
 
 
 def test_loss_breaks_ties_in_accuracy_and_nothing_else():

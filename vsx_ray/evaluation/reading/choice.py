@@ -22,6 +22,7 @@ from vsx_ray.evaluation.reading.wording import (
 from vsx_ray.evaluation.reading.yes_no import yes_or_no
 
 _SUPERLATIVE = re.compile(r"\b(?:most likely|best|correct)\b", re.IGNORECASE)
+_AROUND_A_LETTER = "._<>"
 
 
 def read_choice(
@@ -29,9 +30,11 @@ def read_choice(
 ) -> str | None:
     """The letter that a reply states, by the letter itself or by the option's text."""
     # Most replies are a bare letter.
-    if (letter := reply.strip().strip("._<>")) in choices:
+    if (letter := reply.strip().strip(_AROUND_A_LETTER)) in choices:
         return letter
     text, options = from_last_answer(first_turn(plain(without_thinking(reply)))), Options(choices)
+    if (letter := text.strip(_AROUND_A_LETTER)) in choices:
+        return letter
     if (quoted := options.quoted(text)) and not is_only_a_label(text, options):
         return only(quoted)
     negative = bool(NEGATION.search(question))

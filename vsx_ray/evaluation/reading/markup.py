@@ -20,7 +20,9 @@ _MARKUP = re.compile(
     r"|(?P<space>\\[,;:! ]|\\q?quad|~)"
     r"|(?P<brace>\{)|(?P<brace_end>\})"
     r"|\\{1,2}[()\[\]]|\\(?:left|right|displaystyle|boxed)\b|\*\*|__|[$`\x02\x03]"
-    r"|<\|\w{1,30}\|>|</?(?:s|b|strong|em|p)>|<end_of_\w{1,20}>",
+    # A capital <B> that leads into no word is an option's letter, and no tag.
+    r"|<(?-i:[sbp])>|<[sbp]>(?=\w)|</[sbp]>|</?(?:strong|em)>"
+    r"|<\|\w{1,30}\|>|<end_of_\w{1,20}>",
     re.IGNORECASE,
 )
 _WRITTEN = {"tag": BOX, "tag_end": BOX_END, "box": BOX, "space": " ", "brace": "{"}
