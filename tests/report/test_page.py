@@ -223,9 +223,7 @@ def test_users_text_stays_text_in_the_page(awkward, page):
 
 def test_what_a_note_says_to_type_is_set_as_code_and_stays_text(tmp_path, page):
     asked, note = questions(1, ["depth"], ["counting"]), "Run `vsx check <b id='x'>` on <i>it</i>."
-    visit(
-        page, page_of(write_sweep(tmp_path, [cell()], asked, blind=False, notes=[note]), lambda table: table)
-    )
+    visit(page, page_of(write_sweep(tmp_path, [cell()], asked, blind=False, notes=[note])))
     shown = page.locator(".caution").first
     assert shown.inner_text() == note.replace("`", "")
     assert shown.locator("*").all_inner_texts() == ["vsx check <b id='x'>"]

@@ -45,3 +45,8 @@ def letter_bias(predictions: pd.DataFrame, rows: Sequence[Row]) -> pd.DataFrame:
         # Under `text` the model is shown no letters.
         lines.append((row, benchmark, label, *shares, biased and protocol(firsts[row], benchmark) != "text"))
     return pd.DataFrame(lines, columns=BIAS_COLUMNS)
+
+
+def biased_rows(bias: pd.DataFrame, benchmark: str) -> pd.DataFrame:
+    """The lines of `letter_bias` whose row is biased on this benchmark."""
+    return bias[(bias["benchmark"] == benchmark) & bias["biased"].astype(bool)]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from vsx_ray.errors import some
 from vsx_ray.report.analysis import BETTER, UNDECIDED, WORSE, flag
+from vsx_ray.report.controls import biased_rows
 from vsx_ray.report.manifest import BenchmarkInfo
 from vsx_ray.report.notes import tuned_keys
 from vsx_ray.report.panel import ALL
@@ -196,8 +197,8 @@ def _limits(
 
 
 def _favoured_letters(report: Report, benchmark: BenchmarkInfo, rows: Sequence[str | None]) -> list[str]:
-    bias = report.bias[(report.bias["benchmark"] == benchmark.name) & report.bias["row"].isin(rows)]
-    lines = bias[bias["biased"].astype(bool)].to_dict("records")
+    biased = biased_rows(report.bias, benchmark.name)
+    lines = biased[biased["row"].isin(rows)].to_dict("records")
     return ["{row} gives {label} in {chosen:.0f}% of its replies".format(**line) for line in lines]
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from vsx_ray.errors import did_you_mean, some
 from vsx_ray.evaluation.layouts import find_layout
 from vsx_ray.report.analysis import PICTURE, flag
-from vsx_ray.report.controls import protocol
+from vsx_ray.report.controls import biased_rows, protocol
 from vsx_ray.report.manifest import Manifest
 from vsx_ray.report.report import Report, overall
 from vsx_ray.report.rgb import PRESERVED
@@ -147,7 +147,7 @@ def _at_chance(report: Report, benchmark: str, lines: pd.DataFrame) -> Iterator[
 
 
 def _letter_bias(report: Report, benchmark: str, lines: pd.DataFrame) -> Iterator[str]:
-    biased = report.bias[(report.bias["benchmark"] == benchmark) & report.bias["biased"].astype(bool)]
+    biased = biased_rows(report.bias, benchmark)
     share = "{row} ({label} is {chosen:.0f}% of replies and {right:.0f}% of answers)"
     if names := [share.format(**line) for line in biased.to_dict("records")]:
         yield f"letter bias in {some(names, 3)}. eval.circular=true removes its effect."
